@@ -1,0 +1,1 @@
+"""Combine measurements, above all those that disagree."""

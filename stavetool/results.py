@@ -1,0 +1,183 @@
+"""What combiners and studies return. Reports and plots draw these and compute nothing."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from stavetool.options import Options
+from stavetool.table import Floats, Indices, Table
+
+
+def plain(item: Any) -> Any:
+    """The same data in JSON's types. NaN and the infinities become None."""
+    if isinstance(item, float):
+        return float(item) if math.isfinite(item) else None
+    if isinstance(item, np.ndarray | np.generic):
+        return plain(item.tolist())
+    if isinstance(item, list | tuple):
+        return [plain(entry) for entry in item]
+    if isinstance(item, Mapping):
+        return {key: plain(entry) for key, entry in item.items()}
+    return item.to_dict() if hasattr(item, "to_dict") else item
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its interval. `minus` or `plus` is infinite where the interval has no end."""
+
+    value: float
+    minus: float
+    plus: float
+    intervals: tuple[tuple[float, float], ...] = ()  # every piece, ascending; by default the one
+
+    def __post_init__(self) -> None:
+        if not self.intervals:
+            object.__setattr__(self, "intervals", ((self.value - self.minus, self.value + self.plus),))
+
+    @property
+    def error(self) -> float:
+        return self.minus / 2 + self.plus / 2
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: plain(getattr(self, key)) for key in ("value", "minus", "plus", "intervals")}
+
+
+@dataclass(frozen=True)
+class GoodnessOfFit:
+    """A figure that a method does not define, such as a p-value with no degrees of freedom, is None."""
+
+    statistic: float | None = None
+    dof: int | None = None
+    p_value: float | None = None  # never 0: it stops at 1e-300, while `significance` goes on
+    significance: float | None = None  # two-sided
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: plain(getattr(self, key)) for key in ("statistic", "dof", "p_value", "significance")}
+
+
+@dataclass(frozen=True)
+class Column:
+    """`kind` says how to print a cell; None is an empty cell of any kind.
+
+    text: str. count: int. number: a pure number. exact: an input such as x, not to be rounded.
+    size: an error or a shift in a parameter's unit. sigma: a pull or a significance.
+    probability: a p-value. fraction: a share, shown in percent. estimate: an Estimate.
+    """
+
+    key: str
+    title: str
+    kind: Literal["text", "count", "number", "exact", "size", "sigma", "probability", "fraction", "estimate"]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table of figures that every output format can show without knowing what it is about."""
+
+    key: str
+    title: str
+    columns: tuple[Column, ...]
+    rows: tuple[tuple[Any, ...], ...]  # the most telling first, where a long listing may be cut
+    note: str = ""
+    detail: bool = False  # shown only with --details
+
+    def to_dict(self) -> list[dict[str, Any]]:
+        keys = [column.key for column in self.columns]
+        return [dict(zip(keys, plain(row), strict=True)) for row in self.rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """One population of a mixture."""
+
+    weight: float
+    parameters: Mapping[str, Estimate]
+    members: Indices  # rows of the included measurements that most likely belong to it
+    correlation: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What one method says. Only `parameters` is required of a combiner."""
+
+    parameters: Mapping[str, Estimate]  # the free ones, in the table's order
+    gof: GoodnessOfFit = GoodnessOfFit()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # plain sentences on what the reader should know
+    remark: str = ""  # a few characters beside the numbers, such as "S = 2.35"
+    correlation: Floats | None = None  # between the parameters
+    listings: tuple[Listing, ...] = ()
+    components: tuple[Component, ...] = ()  # two or more, or none
+    components_first: bool = False  # the estimate lies where no component does, so lead with them
+    samples: Floats | None = None  # posterior draws: (chain, step, parameter)
+    method: str = ""  # filled in by the registry
+    inference: Any = field(default=None, repr=False)  # a `combiners.Inference`, for further questions
+
+    def to_dict(self) -> dict[str, Any]:
+        details = dict(self.details)
+        if self.correlation is not None and len(self.parameters) > 1:
+            details["correlation"] = self.correlation
+        parts = {"parameters": self.parameters, "gof": self.gof, "details": details, "notes": self.notes}
+        return {key: plain(part) for key, part in parts.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One parameter's profile likelihood or marginal density, as -2 ln of its ratio to the maximum."""
+
+    x: Floats
+    rise: Floats
+    threshold: Floats | None  # the rise at which the interval is cut; None for a central interval
+    kind: Literal["likelihood", "density"]
+
+
+@dataclass(frozen=True, eq=False)
+class Contour:
+    """Two parameters' joint regions: `rise[j, i]` is at (x[i], y[j])."""
+
+    parameters: tuple[str, str]
+    x: Floats
+    y: Floats
+    rise: Floats
+    levels: tuple[tuple[float, float], ...]  # (rise, confidence level in two dimensions), ascending
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """A fitted curve and its uncertainty at the run's confidence level."""
+
+    x: Floats
+    value: Floats
+    minus: Floats
+    plus: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """What the figures show of one method."""
+
+    curves: Mapping[str, Curve]
+    contour: Contour | None = None  # of the two most strongly correlated parameters
+    band: Band | None = None  # with a model
+    component_bands: tuple[Band, ...] = ()
+    pulls: Floats | None = None  # with a model: (value - curve) / error for each included row
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """Everything that a report on one combination shows."""
+
+    table: Table  # with the options applied and the excluded rows still in it
+    options: Options
+    results: Mapping[str, Result]
+    failures: Mapping[str, str]  # method → why it did not converge
+    pulls: Floats  # per row, against the chi2 fit and allowing for correlation with it; NaN if undefined
+    findings: tuple[str, ...]  # plain sentences about the data, most important first
+    assumptions: tuple[str, ...]  # plain sentences: which correlations and which r were used
+    listings: tuple[Listing, ...]  # comparisons, predictions, groups and, when asked for, the details
+    citations: tuple[str, ...]
+    shapes: Mapping[str, Shapes] = field(default_factory=dict)  # by method, when figures were asked for
+    ideogram: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)  # quantity → (x, height)
+    input_correlation: Floats | None = None  # of the included rows, with figures, up to 2,000 rows
