@@ -1,0 +1,1 @@
+"""The engine: covariances, fits, profiles, toys and samplers."""

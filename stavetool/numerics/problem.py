@@ -1,0 +1,159 @@
+"""A table as a least-squares problem: residuals and their Jacobian, in units of the errors."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+from stavetool.errors import FitError
+from stavetool.numerics.covariance import decompose, total_errors
+from stavetool.table import Floats, Indices, Table
+
+FARTHEST = 1e40  # in errors; the sixth power of a residual must not overflow
+Outcome = TypeVar("Outcome")
+
+
+class Problem:
+    """The engine's parameters are (value − origin)/unit, so that no result depends on units or offset.
+
+    The rows are the measurements and then the control measurements. A residual is (f − y)/error.
+    """
+
+    def __init__(self, table: Table, asymmetric: str) -> None:
+        self.table, self.asymmetric = table, asymmetric
+        parameters = table.free_parameters
+        if not parameters:
+            raise table.refusal("every parameter is fixed, so there is nothing to estimate; free one")
+        self.names = tuple(parameter.name for parameter in parameters)
+        self.covariance = decompose(table)
+        self.errors = total_errors(table)
+        plus, minus = table.errors()
+        self.plus, self.minus = plus / self.errors, minus / self.errors
+        self.symmetric = bool((plus == minus).all())
+        fixed = {p.name: p.fixed for p in table.parameters if p.fixed is not None}
+        start = np.array([1.0 if p.start is None else p.start for p in parameters])
+        lower, upper = np.array([(p.min, p.max) for p in parameters]).T
+
+        self.model = None
+        if table.model is not None and table.x is not None:
+            from stavetool.formula import parse
+
+            self.model = parse(table.model).bind(table.x, fixed)
+            self.linear_parameters = np.array(self.model.linear)
+            controls = [p.constraint.value if p.constraint and p.start is None else None for p in parameters]
+            start = np.array([given if c is None else c for given, c in zip(start, controls, strict=True)])
+            self.origin, self.unit = np.zeros(len(start)), np.ones(len(start))
+            # A start on a bound is often a singular point, such as a width of 0.
+            inset = np.minimum(upper - lower, np.abs(np.clip(start, lower, upper)) + 1e-3) / 4
+            start = np.where(start < lower, lower + inset, np.where(start > upper, upper - inset, start))
+        else:
+            self.linear_parameters = np.ones(len(start), dtype=bool)
+            self._lay_out_averages(fixed)
+            start = np.clip(self.origin, lower, upper)
+        self.start, self.lower, self.upper = (self.inward(values) for values in (start, lower, upper))
+        self.bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
+
+        controlled = [(i, p.constraint) for i, p in enumerate(parameters) if p.constraint]
+        self.control_design = np.zeros((len(parameters), len(controlled)))
+        self.control_offset = np.zeros(len(controlled))
+        for row, (index, control) in enumerate(controlled):
+            self.control_design[index, row] = self.unit[index] / control.error
+            self.control_offset[row] = (self.origin[index] - control.value) / control.error
+        self.dof = len(self.covariance) - len(parameters)
+        self.linear = self.symmetric and bool(self.linear_parameters.all())
+
+    def _lay_out_averages(self, fixed: dict[str, float]) -> None:
+        table, count = self.table, len(self.names)
+        position = {name: index for index, name in enumerate(self.names)}
+        self.measured: Indices = np.array([position.get(name, -1) for name in table.quantities])
+        self.origin, self.unit = np.zeros(count), np.ones(count)
+        self._design = np.zeros((count, len(table)))
+        centre = np.array([fixed.get(name, 0.0) for name in table.quantities]) if fixed else table.values * 0
+        for index in range(count):
+            rows = np.flatnonzero(self.measured == index)
+            centre[rows] = self.origin[index] = np.sort(table.values[rows])[len(rows) // 2]
+            self.unit[index] = self.errors[rows].min()
+            self._design[index, rows] = self.unit[index] / self.errors[rows]
+        with np.errstate(over="ignore"):
+            self._offset = (centre - table.values) / self.errors
+        if np.abs(self._offset).max() > FARTHEST:
+            row = int(np.abs(self._offset).argmax())
+            message = f"{table.labels[row]} lies over 1e40 of its errors from the others; check its units"
+            raise table.refusal(message, row)
+
+    def inward(self, values: Floats) -> Floats:
+        return (values - self.origin) / self.unit
+
+    def outward(self, theta: Floats) -> Floats:
+        return self.origin + self.unit * theta
+
+    def distances(self, theta: Floats) -> tuple[Floats, Floats]:
+        """(f − y)/error of the measurements and its Jacobian, whose batch axis may be 1."""
+        if self.model is None:
+            return self._offset + theta @ self._design, self._design[None]
+        values, jacobian = self.model.with_jacobian(theta)
+        jacobian /= self.errors
+        return (values - self.table.values) / self.errors, jacobian
+
+    def predictions(self, theta: Floats) -> Floats:
+        """f at one point, in the table's units."""
+        with np.errstate(all="ignore"):
+            return np.asarray(self.table.values + self.errors * self.distances(theta[None])[0][0])
+
+    def working_errors(self, distance: Floats) -> tuple[Floats, Floats]:
+        """Each asymmetric error at this distance, and its derivative. NaN is past the model's pole."""
+        plus, minus = self.plus, self.minus
+        if self.asymmetric == "linear-variance":
+            width = np.sqrt(plus * minus + (plus - minus) * distance)
+            return width, (plus - minus) / (2 * width)
+        inside = np.clip(distance, -minus, plus)
+        slope = (plus - minus) / (plus + minus)
+        return 2 * plus * minus / (plus + minus) + slope * inside, slope * (inside == distance)
+
+    def residuals(self, theta: Floats) -> tuple[Floats, Floats]:
+        """(batch, row) and (batch or 1, parameter, row)."""
+        residuals, jacobian = self.distances(theta)
+        if not self.symmetric:
+            width, slope = self.working_errors(residuals)
+            residuals = residuals / width
+            jacobian = jacobian * ((1 - residuals * slope) / width)[:, None]
+        if len(self.control_offset):
+            residuals = np.hstack([residuals, self.control_offset + theta @ self.control_design])
+            controls = np.broadcast_to(self.control_design, (len(jacobian), *self.control_design.shape))
+            jacobian = np.concatenate([jacobian, controls], axis=2)
+        return residuals, jacobian
+
+    def residual_values(self, theta: Floats) -> Floats:
+        """The residuals alone, which for a formula cost much less."""
+        if self.model is None or not self.symmetric or len(self.control_offset):
+            return self.residuals(theta)[0]
+        return (self.model.values(theta) - self.table.values) / self.errors
+
+    @cached_property
+    def rounding(self) -> float:
+        """The size of the residuals' rounding errors, taken together."""
+        return 0.0 if self.model is None else 1e-15 * float(np.linalg.norm(self.table.values / self.errors))
+
+
+@lru_cache(maxsize=16)
+def problem_for(table: Table, asymmetric: str = "pdg") -> Problem:
+    return Problem(table, asymmetric)
+
+
+def self_consistent(table: Table, asymmetric: str, fit: Callable[[Problem], tuple[Outcome, Floats]]) -> Outcome:
+    """Fit until correlated percentages are percentages of the fitted values, which `fit` also returns."""
+    if not any(source.follows_fit for source in table.sources):
+        return fit(problem_for(table, asymmetric))[0]
+    base, last_move, share = table.values if table.fitted is None else table.fitted, None, 1.0
+    for _ in range(200):
+        problem = problem_for(replace(table, fitted=base), asymmetric)
+        outcome, fitted = fit(problem)
+        move = (fitted - base) / problem.errors
+        if share * np.abs(move).max() < 1e-7:
+            return outcome
+        if last_move is not None and move @ last_move < -0.5 * last_move @ last_move:
+            share /= 2  # it swings about the solution
+        base, last_move = base + share * (fitted - base), move
+    raise FitError("the percentage errors and the fitted values did not settle; give the errors as numbers")

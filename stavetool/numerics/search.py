@@ -1,0 +1,226 @@
+"""The global optimum of a likelihood, and the other minima that an interval may have to include."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from stavetool.errors import Diagnostic, FitError, InputError
+from stavetool.numerics import starts
+from stavetool.numerics.descent import Likelihood, Points, descend, norms
+from stavetool.numerics.distributions import chi2_log_tail
+from stavetool.numerics.problem import Problem
+from stavetool.table import Flags, Floats
+
+LANE_BUDGET = 300_000  # in independent rows per iteration
+ROUGH = 1e-6  # the tolerance of a search; only the distinct minima are polished
+TIE = 1e-5
+
+
+def affordable(likelihood: Likelihood, most: int) -> int:
+    """How many lanes to run at once."""
+    return int(np.clip(LANE_BUDGET / likelihood.cost, min(most, 6), most))
+
+
+def distinct(points: Points, most: int = 24) -> Points:
+    """The different minima, best first. Of equally good ones the earliest leads."""
+    points = points[np.isfinite(points.q)] if np.isfinite(points.q).any() else points[:1]
+    if len(points) == 1:
+        return points
+    order = np.argsort(np.where(points.q < points.q.min() + TIE, -np.inf, points.q), kind="stable")
+    kept, log_strain = [], np.log1p(points.strain)
+    while len(order) and len(kept) < most:
+        first, order = order[0], order[1:]
+        kept.append(first)
+        with np.errstate(all="ignore"):
+            apart = norms((points.theta[order] - points.theta[first]) @ points.root[first].T) > 0.05
+        apart |= np.abs(log_strain[order] - log_strain[first]).max(1, initial=0) > 0.3
+        order = order[apart]
+    return points[np.array(kept)]
+
+
+def settle(likelihood: Likelihood, theta: Floats, free: Flags | None = None) -> Points:
+    """Descend from new parameter values, after letting the strains adapt to them."""
+    if not likelihood.iterative:
+        return descend(likelihood, theta, None, free, tolerance=ROUGH, iterations=200)
+    held = descend(likelihood, theta, None, np.zeros(1, dtype=bool), tolerance=1e-2, iterations=8)
+    return descend(likelihood, theta, held.strain, free, tolerance=ROUGH, iterations=200)
+
+
+def _screened(likelihood: Likelihood, theta: Floats, keep: int) -> Floats:
+    if len(theta) <= keep:
+        return theta
+    held = descend(likelihood, theta, None, np.zeros(1, dtype=bool), iterations=4 if likelihood.iterative else 1)
+    return theta[np.argsort(held.q)[:keep]]
+
+
+def reassign_blame(likelihood: Likelihood, point: Points, free: Flags | None = None) -> Points:
+    """The minima reached by changing which uncertain error is stretched."""
+    strains, touched = starts.strain_toggles(likelihood, point, affordable(likelihood, 400))
+    theta = np.repeat(point.theta, len(strains), axis=0)
+    found = descend(likelihood, theta, strains, free, tolerance=ROUGH, iterations=200)
+    improved = np.flatnonzero(found.q < point.q[0] - 1e-3)
+    if len(set(touched[improved].tolist())) < 2:
+        return found
+    # Gains in separate blocks add up, so take them all at once.
+    covariance, merged = likelihood.problem.covariance, point.strain.copy()
+    for lane in improved[np.argsort(-found.q[improved])]:
+        inside = covariance.blocks[covariance.part_rows] == touched[lane]
+        merged[0, inside] = found.strain[lane, inside]
+    return Points.join(found, descend(likelihood, point.theta, merged, free, tolerance=ROUGH))
+
+
+def _neighbours(likelihood: Likelihood, point: Points) -> Points:
+    problem = likelihood.problem
+    theta = starts.through_measurements(problem, point, affordable(likelihood, 80) * (1 if likelihood.iterative else 2))
+    if len(problem.names) > 1 and likelihood.parts:
+        subsets = starts.through_subsets(problem, point, affordable(likelihood, 300))
+        theta = np.concatenate([theta, _screened(likelihood, subsets, affordable(likelihood, 60))])
+    elif len(problem.table) > 80:
+        theta = _screened(likelihood, theta, affordable(likelihood, 24))
+    return settle(likelihood, np.concatenate([point.theta, theta]))
+
+
+def _widen(likelihood: Likelihood, found: Points) -> Points:
+    """Search around the best point until it stays the best."""
+    for _ in range(20):
+        best = found.q[0]
+        found = distinct(Points.join(found, _neighbours(likelihood, found[:1])))
+        if likelihood.iterative:
+            rivals = np.flatnonzero(found.q < found.q[0] + 12)[: affordable(likelihood, 400) // 60 + 1]
+            found = distinct(Points.join(found, *(reassign_blame(likelihood, found[i : i + 1]) for i in rivals)))
+        complete = len(likelihood.problem.names) == 1 and not likelihood.iterative and len(likelihood.problem.table) <= 80
+        if complete or not found.q[0] < best - 1e-3:
+            break
+    return found
+
+
+def _scatter(likelihood: Likelihood, centre: Floats, count: int, decades: float, keep: int) -> Floats:
+    """The most promising random starts, judged with the linear parameters at their best."""
+    problem = likelihood.problem
+    theta = starts.scattered(problem, centre, int(np.clip(20 * LANE_BUDGET / likelihood.cost, 16, count)), decades)
+    tried = descend(likelihood, theta, None, problem.linear_parameters, iterations=2)
+    return tried.theta[np.argsort(tried.q)[: affordable(likelihood, keep)]]
+
+
+def _nonlinear(likelihood: Likelihood) -> Points:
+    """The fit from the user's start, unless another start does clearly better."""
+    problem = likelihood.problem
+    first = problem.start[None]
+    if problem.linear_parameters.any():
+        first = np.vstack([first, descend(likelihood, first, None, problem.linear_parameters, iterations=2).theta])
+    found = distinct(descend(likelihood, first, iterations=300, race=0.0))
+    for count, decades, keep, iterations in ((48, 1.0, 4, 30), (400, 1.5, 24, 100), (3000, 2.5, 60, 300)):
+        best = found.q[0]
+        theta = _scatter(likelihood, problem.start, count, decades, keep)
+        rivals = descend(likelihood, np.vstack([found.theta[:1], theta]), tolerance=ROUGH, iterations=iterations, race=9.0)
+        found = distinct(Points.join(found, rivals[rivals.converged | (rivals.q < best)]))
+        sound = found.converged[0] and not undetermined(problem, found)
+        plausible = sound and chi2_log_tail(found.q[0], max(problem.dof, 1)) > -7
+        # A bad fit that several starts agree on is the data's doing.
+        confirmed = sound and count > 100 and (np.abs(rivals.q - found.q[0]) < 1e-3).sum() > keep / 3
+        if (plausible and found.q[0] > best - 1) or confirmed:
+            break
+    return found
+
+
+def _within_poles(problem: Problem) -> Floats:
+    """A start for an average at which every linear variance is positive."""
+    distance, slope = (array[0] for array in problem.distances(problem.start[None]))
+    skew = problem.plus - problem.minus
+    with np.errstate(all="ignore"):
+        poles = problem.start[:, None] - (problem.plus * problem.minus / skew + distance) / slope
+    lows = np.where((skew > 1e-9) & (slope > 0), poles, -np.inf)
+    highs = np.where((skew < -1e-9) & (slope > 0), poles, np.inf)
+    low, high = lows.max(1), highs.min(1)
+    if (low >= high).any():
+        index = (low >= high).argmax()
+        one, other = (problem.table.labels[row] for row in (lows[index].argmax(), highs[index].argmin()))
+        raise FitError(
+            f"the data reach the pole of the linear-variance model: no value gives both {one} and {other} "
+            "a positive variance; use --asymmetric pdg"
+        )
+    margin = np.minimum((high - low) / 2, 1)
+    return np.asarray(np.clip(problem.start, low + margin, high - margin))
+
+
+def undetermined(problem: Problem, points: Points) -> list[str]:
+    """The parameters that can move, alone or together, without changing the best point's fit."""
+    root, theta = points.root[0], points.theta[0]
+    size = np.abs(root).max(0)
+    pinned = (theta <= problem.lower) | (theta >= problem.upper)
+    loose = size == 0
+    if len(size) > 1:
+        _, values, vectors = np.linalg.svd(root / np.where(loose, 1, size))
+        loose |= (np.abs(vectors[(values > 1e-13).sum() :]) > 1e-4).any(0)
+    return [name for name, flag in zip(problem.names, loose & ~pinned, strict=True) if flag]
+
+
+def _refuse_undetermined(problem: Problem, names: list[str]) -> None:
+    listed = ", ".join(names)
+    place = next((p.place for p in problem.table.parameters if p.name in names and p.place), problem.table.place)
+    mend = "fix it" if len(names) == 1 else "fix one of them"
+    message = f"the data cannot determine {listed}; {mend}, give a constraint or simplify the model"
+    if not problem.linear_parameters.all():
+        # It may be that the fit has only strayed to where the model is flat.
+        trial = starts.scattered(problem, problem.start, 16, 0.3)
+        trial *= np.where(problem.linear_parameters, np.linspace(0.5, 1.5, len(problem.names)), 1)
+        trial += problem.linear_parameters * (trial == 0)
+        points = descend(Likelihood(problem), trial, iterations=1)
+        if any(np.isfinite(points.q[i]) and not undetermined(problem, points[i : i + 1]) for i in range(16)):
+            raise FitError(f"the fit ends where the data cannot determine {listed}; try another start, bounds or a simpler model")
+    raise InputError(Diagnostic(message, place))
+
+
+def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
+    """The distinct minima, best first. Raises FitError or InputError if there is no sound one."""
+    problem = likelihood.problem
+    if problem.dof < 0:
+        raise problem.table.refusal(
+            f"the data cannot determine {', '.join(problem.names)}: {len(problem.names)} parameters need "
+            f"as many measurements, not {len(problem.covariance)}; fix some or add constraints"
+        )
+    if start is not None:
+        found = distinct(settle(likelihood, start))
+    elif not problem.linear_parameters.all():
+        found = _nonlinear(likelihood)
+    elif problem.symmetric or problem.asymmetric == "pdg":
+        found = descend(likelihood, problem.start[None])
+    elif problem.model is None:
+        found = descend(likelihood, _within_poles(problem)[None])
+    else:
+        found = descend(likelihood, descend(Likelihood(Problem(problem.table, "pdg")), problem.start[None]).theta)
+    if not np.isfinite(found.q[0]):
+        raise FitError(_why_not_finite(problem))
+    if likelihood.parts or not problem.symmetric:
+        found = _widen(likelihood, found)
+    if not likelihood.quadratic:
+        found = found[found.q <= found.q[0] + 100]
+        rough = found.converged | (np.arange(len(found)) == 0)
+        found = distinct(descend(likelihood, found.theta[rough], found.strain[rough], iterations=3000))
+    if names := undetermined(problem, found):
+        _refuse_undetermined(problem, names)
+    if not found.converged[0]:
+        where = ", ".join(f"{n} = {v:.4g}" for n, v in zip(problem.names, problem.outward(found.theta[0]), strict=True))
+        raise FitError(f"the fit did not converge (it stopped at {where}); try another start, or bounds")
+    return found[found.converged]
+
+
+def _why_not_finite(problem: Problem) -> str:
+    with np.errstate(all="ignore"):
+        distances, jacobian = problem.distances(problem.start[None])
+    broken = ~np.isfinite(distances[0] + jacobian[0].sum(0))
+    if broken.any() and problem.table.x is not None:
+        return (
+            f"the model or its derivative is not finite at x = {problem.table.x[broken.argmax()]:g} "
+            "for any start that was tried; check the formula and give the parameters a start"
+        )
+    if problem.asymmetric == "linear-variance" and not problem.symmetric:
+        return "the data reach the pole of the linear-variance model, where a variance is 0; use --asymmetric pdg"
+    return "the model is too far from the data at every start that was tried; give the parameters a start"
+
+
+@lru_cache(maxsize=16)
+def least_squares(problem: Problem) -> tuple[Likelihood, Points]:
+    """The χ² fit, which every method starts from."""
+    likelihood = Likelihood(problem)
+    return likelihood, search(likelihood)

@@ -1,0 +1,114 @@
+"""Where to start fits so that one of them reaches each minimum that matters."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+
+from stavetool.numerics.descent import Likelihood, Points
+from stavetool.numerics.problem import Problem
+from stavetool.table import Floats, Indices
+
+SEED = 20_240_603  # the starts are part of the method, so --seed does not move them
+
+
+def spaced(count: int, most: int) -> Indices:
+    """Up to `most` indices spread evenly over `count`."""
+    return np.arange(count) if count <= most else np.linspace(0, count - 1, most).round().astype(np.intp)
+
+
+def linearised(problem: Problem, theta: Floats) -> tuple[Floats, Floats]:
+    """The residuals and the Jacobian at one point."""
+    with np.errstate(all="ignore"):
+        residuals, jacobian = problem.residuals(theta[None])
+    return np.nan_to_num(residuals[0]), np.nan_to_num(jacobian[0])
+
+
+def through_measurements(problem: Problem, point: Points, most: int, held: int | None = None) -> Floats:
+    """For each row, the cheapest move from `point` that passes through it, and moves part of the way."""
+    theta, spread = point.theta[0], point.spread()[0]
+    residuals, jacobian = linearised(problem, theta)
+    with np.errstate(all="ignore"):
+        if not problem.symmetric:
+            distances, slopes = problem.distances(theta[None])
+            residuals[: len(problem.table)], jacobian[:, : len(problem.table)] = distances[0], slopes[0]
+        if held is not None:
+            along = spread[held] / np.abs(spread[held]).max()
+            spread = spread - np.outer(spread @ along, along) / (along @ along)
+        lever = jacobian.T @ spread
+        moves = -(lever @ spread.T) * (residuals / np.vecdot(lever, lever))[:, None]
+        distance = residuals / np.sqrt(np.vecdot(lever, lever)) * np.sign(lever[:, 0] + 1e-300)
+    usable = np.isfinite(moves).all(1)
+    moves, distance = moves[usable], distance[usable]
+    order = np.argsort(distance)
+    if len(order) > most:  # a sample of them all, and the nearest, whose wells may be the deepest
+        order = order[np.union1d(spaced(len(order), most // 2 + 1), np.argsort(np.abs(distance[order]))[: most // 2])]
+    moves = moves[order]
+    if len(theta) == 1 and len(moves) * 4 <= most:
+        moves = np.concatenate([moves, *(s * moves[1:] + (1 - s) * moves[:-1] for s in (0.25, 0.5, 0.75))])
+    return np.asarray(theta + moves)
+
+
+def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
+    """Curves through as many rows as there are parameters: some subset holds no outlier."""
+    theta, spread = point.theta[0], point.spread()[0]
+    residuals, jacobian = linearised(problem, theta)
+    size, count = len(residuals), len(theta)
+    if math.comb(size, count) <= most:
+        subsets = np.array(list(combinations(range(size), count)))
+    else:
+        # One row from each stretch of x, or a wide random choice when that is too regular.
+        rng = np.random.default_rng(SEED)
+        order = np.argsort(problem.table.x if problem.table.x is not None else problem.measured, kind="stable")
+        strata = (np.arange(count) + rng.random((most, count))) / count
+        strata[::2] = rng.random(strata[::2].shape)
+        subsets = order[(strata * len(order)).astype(np.intp)]
+    lever = (jacobian.T @ spread)[subsets]
+    moves = np.linalg.pinv(np.nan_to_num(lever), rcond=1e-9) @ residuals[subsets][:, :, None]
+    return np.asarray(theta - moves[:, :, 0] @ spread.T)
+
+
+def scattered(problem: Problem, centre: Floats, count: int, decades: float) -> Floats:
+    """Random starts for a nonlinear model: around `centre`, and on the scales that x suggests."""
+    rng = np.random.default_rng([SEED, count])
+    shape = (count, len(centre))
+    size = np.where(centre == 0, 1.0, centre)
+    width = decades * rng.random((count, 1)) ** 0.5
+    # A common factor mends starts that are all wrong in the same way, as in other units.
+    starts = size * 10 ** (width * (rng.uniform(-0.7, 0.7, shape) + rng.uniform(-0.7, 0.7, (count, 1))))
+    starts *= np.where(rng.random(shape) < 0.08, -1, 1)
+    x = problem.table.x
+    assert x is not None
+    span = float(np.ptp(x)) or 1.0
+    lengths = span * 10 ** rng.uniform(-2.3, 0.5, shape)
+    natural = np.choose(rng.integers(3, size=shape), [rng.choice(x, shape), lengths, 1 / lengths])
+    starts = np.where(rng.random(shape) < rng.choice([0.0, 0.4, 1.0], (count, 1)), natural, starts)
+    boxed = np.isfinite(problem.upper - problem.lower)
+    inside = np.where(boxed, problem.lower, 0) + np.where(boxed, problem.upper - problem.lower, 0) * rng.random(shape)
+    starts = np.where(boxed & ((starts < problem.lower) | (starts > problem.upper)), inside, starts)
+    return np.where(problem.linear_parameters, centre, starts)
+
+
+def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices]:
+    """Strains in which one part takes the blame for its block, or gives it up, and the blocks concerned."""
+    covariance, strain = likelihood.problem.covariance, point.strain[0]
+    residuals, _ = linearised(likelihood.problem, point.theta[0])
+    blocks = covariance.blocks[covariance.part_rows]
+    misfit = np.bincount(covariance.blocks, residuals**2)[blocks]
+    share = covariance.by_part(covariance.project(np.ones((1, len(covariance)))) ** 2)[0]
+    released = 10 * (1 + misfit) / np.clip(share, 1e-4, 1)
+    # Blame moves most readily to a part that is already strained, or whose block fits badly.
+    ranked = np.argsort(-(np.log1p(misfit) + np.log(strain + 1e-12) / 4), kind="stable")
+    trials, touched = [], []
+    for part in ranked.tolist():
+        rivals = (blocks == blocks[part]) & (strain > 0.5)
+        variants = [strain.copy()] + ([np.where(rivals, 0.0, strain)] if rivals.any() else [])
+        for trial in variants:
+            trial[part] = released[part]
+        if rivals[part]:
+            variants[0][part] = 0
+        trials += variants
+        touched += [blocks[part]] * len(variants)
+        if len(trials) >= most:
+            break
+    return np.array(trials), np.array(touched)
