@@ -1,0 +1,221 @@
+"""Numbers, uncertainties and results as people type them and papers print them.
+
+Everything here raises ValueError with the cause and the mend.
+"""
+
+import math
+import re
+from decimal import Decimal
+from typing import NamedTuple
+
+
+class Size(NamedTuple):
+    """One uncertainty."""
+
+    plus: float  # signed
+    minus: float  # never negative
+    relative: bool = False
+
+
+class Quoted(NamedTuple):
+    """A value with the uncertainties printed after it, by source."""
+
+    value: Decimal
+    sizes: dict[str, Size]
+
+
+MAX_TEXT = 500
+
+_SIGNS = str.maketrans("−–—‐‑‒＋％⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "------+%0123456789-+")
+_RAISED = re.compile("(?<=10)(?=[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺])")
+_LATEX = re.compile(r"\\(?:mathrm|textrm|text|rm|left|right)\b|\\[,;! ]|\\(?=%)|[${}~]")
+_PLUS_MINUS = re.compile(r"\+\s?/?\s?-|\\pm")
+_WHOLE = r"(?:[1-9]\d{0,2}(?:(?: \d{3})+|(?:['’]\d{3})+|(?:,\d{3})+(?=[.,])|(?:,\d{3}){2,})(?!\d)|\d+)"
+_DIGITS = rf"(?:{_WHOLE}(?:\.(?:(?:\d{{3}} )+\d{{1,4}}(?![\d.])|\d*))?|\.\d+)"
+_EXPONENT = r"[eEdD](?P<e>[-+]?\d{1,3})(?!\d)"
+_POWER = r"\s*(?:[×x*·⋅]|\\times|\\cdot)\s*10\s*(?:\^|\*\*|(?=-))\s*\(?(?P<power>[-+]?\d{1,3})(?!\d)\)?"
+_NUMBER = re.compile(rf"\s*(?P<sign>[-+]?)\s*(?P<digits>{_DIGITS})(?:{_EXPONENT}|{_POWER})?")
+_FACTOR = re.compile(rf"\s*{_EXPONENT}|{_POWER}")
+_PERCENT = re.compile(r"\s*%")
+_IN_BRACKETS = re.compile(r"\s*\(\s*(?:([\d.]+)|\^?\+([\d.]+)\s*[,/_]?\s*-([\d.]+))\s*\)")
+_LABEL = re.compile(
+    r"\s*_?\s*(?:[(\[]\s*([^\W\d][^()\[\]]*?)[.\s]*[)\]]|(stat|syst?)\b\.?)|_\s*([^\W\d_]\w*)\.?", re.I
+)
+_SYMMETRIC = re.compile(r"\s*±")
+_SIGNED = re.compile(r"[\s^_/,]*(?=[-+])")
+_END = re.compile(r"\s*$")
+_OPEN, _CLOSE = re.compile(r"\s*\("), re.compile(r"\s*\)")
+_PARTS = {
+    **dict.fromkeys(("stat", "statistical"), "stat"),
+    **dict.fromkeys(("sys", "syst", "systematic"), "sys"),
+    **dict.fromkeys(("error", "tot", "total", "stat+sys", "stat+syst"), "error"),
+}
+
+
+def shown(text: str) -> str:
+    """A user's text, made safe and short enough for a message."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def source_name(label: str) -> str:
+    """`stat`, `sys` or `error` for any spelling of those, and otherwise the label itself."""
+    return _PARTS.get(label.lower().replace(" ", "").replace(".", ""), label)
+
+
+def exact_number(text: str) -> Decimal:
+    """A number with the digits that were typed."""
+    scanner = _Scanner(text)
+    value = scanner.number()
+    scanner.finish()
+    return value
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = float(exact_number(text))
+    if not math.isfinite(value):
+        raise ValueError(f"{shown(text)} is not a finite number; give one between -1e308 and 1e308")
+    return value
+
+
+def fraction(text: str) -> float:
+    """A number, or a percentage of one."""
+    text = text.rstrip()
+    return number(text[:-1]) / 100 if text.endswith("%") else number(text)
+
+
+def uncertainty(text: str) -> Size:
+    """`0.3`, `±0.3`, `3%` or `+2 -1`."""
+    try:
+        size = float(text)
+        if math.isfinite(size):
+            return Size(size, abs(size))
+    except ValueError:
+        pass
+    scanner = _Scanner(text)
+    scanner.take(_SYMMETRIC)
+    first = scanner.amount()
+    error = scanner.pair(first) if scanner.take(_SIGNED) else (first[0], abs(first[0]), first[1])
+    scanner.finish()
+    return _size(*error, scale=0)
+
+
+def quoted_result(text: str, unit: str = "") -> Quoted:
+    """`80.4335(94)`, `12.0 ± 0.3 (stat) ± 0.4 (syst)`, `5 +2 -1`, `(1.2 ± 0.3)×10⁻³`, or a bare number."""
+    scanner = _Scanner(text.strip().removesuffix(unit) if unit else text)
+    wrapped = scanner.take(_OPEN)
+    value = scanner.number()
+    errors, labels = [], []
+    while error := scanner.error(value):
+        label = scanner.take(_LABEL)
+        errors.append(error)
+        labels.append(source_name(label[label.lastindex or 0]) if label else "")
+    if wrapped and not (errors and scanner.take(_CLOSE)):
+        raise scanner.refusal()
+    factor = scanner.take(_FACTOR)
+    scanner.finish()
+    if errors and scanner.powers and not wrapped and scanner.powers < scanner.numbers:
+        message = "does not say which numbers the power of ten multiplies; write, say, (1.2 ± 0.3)e-3"
+        raise ValueError(f"{shown(text)} {message}")
+    scale = int(factor["e"] or factor["power"]) if factor else 0
+    sizes = [_size(*error, scale=scale) for error in errors]
+    return Quoted(_finite(value.scaleb(scale)), dict(zip(_sources(labels), sizes, strict=True)))
+
+
+def _sources(labels: list[str]) -> list[str]:
+    spare = [name for name in ("stat", "sys") if name not in labels] if len(labels) > 1 else ["error"]
+    if labels.count("") > len(spare):
+        raise ValueError("these errors cannot be told apart; label each, as in ± 0.3 (stat) ± 0.1 (lumi)")
+    sources = [label or spare.pop(0) for label in labels]
+    if len({source.lower() for source in sources}) < len(sources):
+        raise ValueError("two errors have the same label; give each its own")
+    return sources
+
+
+def _finite(value: Decimal) -> Decimal:
+    if math.isinf(float(value)):
+        raise ValueError(f"{value} is not a finite number; give one between -1e308 and 1e308")
+    return value
+
+
+def _size(plus: Decimal, minus: Decimal, relative: bool, scale: int) -> Size:
+    upper, lower = (float(_finite(side.scaleb(-2 if relative else scale))) for side in (plus, minus))
+    return Size(upper, lower, relative)
+
+
+class _Scanner:
+    def __init__(self, text: str) -> None:
+        self.typed, self.at = text, 0
+        self.numbers = self.powers = 0
+        if len(text) > MAX_TEXT:
+            raise self.refusal()
+        self.text = _PLUS_MINUS.sub("±", _LATEX.sub("", _RAISED.sub("^", text).translate(_SIGNS)))
+
+    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        match = pattern.match(self.text, self.at)
+        self.at = match.end() if match else self.at
+        return match
+
+    def number(self) -> Decimal:
+        match = self.take(_NUMBER)
+        if match is None:
+            raise self.refusal()
+        self.numbers += 1
+        self.powers += bool(match["power"])
+        digits = re.sub("[ ,'’]", "", match["digits"])
+        return _finite(Decimal(f"{match['sign']}{digits}e{match['e'] or match['power'] or 0}"))
+
+    def amount(self) -> tuple[Decimal, bool]:
+        return self.number(), bool(self.take(_PERCENT))
+
+    def pair(self, first: tuple[Decimal, bool]) -> tuple[Decimal, Decimal, bool]:
+        second = self.amount()
+        if first[0].is_signed() == second[0].is_signed() or first[1] != second[1]:
+            message = "needs one + and one - error, both percentages or neither; write, say, +0.2 -0.1"
+            raise ValueError(f"{shown(self.typed)} {message}")
+        upper, lower = (second, first) if first[0].is_signed() else (first, second)
+        return upper[0], abs(lower[0]), first[1]
+
+    def error(self, value: Decimal) -> tuple[Decimal, Decimal, bool] | None:
+        if match := self.take(_IN_BRACKETS):
+            # 1.23(4) counts in the last digit; 12.3(1.2) is already in the value's unit.
+            last_digit = int(value.as_tuple().exponent)
+            typed = re.search(r"\.([\d ]*)", self.text[: self.text.index("(", 1)])
+            decimals = len(typed[1].replace(" ", "")) if typed else 0
+            plus, minus = (
+                exact_number(side).scaleb(last_digit + (decimals if "." in side else 0))
+                for side in (match[1] or match[2], match[1] or match[3])
+            )
+            return plus, minus, False
+        if self.take(_SYMMETRIC):
+            size, relative = self.amount()
+            return size, abs(size), relative
+        return self.pair(self.amount()) if self.take(_SIGNED) else None
+
+    def finish(self) -> None:
+        if not self.take(_END):
+            raise self.refusal()
+
+    def refusal(self) -> ValueError:
+        text = self.typed.strip()
+        if not text:
+            return ValueError("the number is missing; give one, or remove the key")
+        if re.fullmatch(r"[-+]?\.?(nan|inf|infinity)", text, re.I):
+            return ValueError(f"{shown(text)} is not a finite number; give one, or remove the row")
+        if re.search(r"\d,\d", text):
+            mend = shown(text.replace(",", "."))
+            return ValueError(
+                f"{shown(text)} looks like a decimal comma; write {mend}, with no thousands comma"
+            )
+        if text[0] in "<>≤≥":
+            return ValueError(
+                f"{shown(text)} is a limit, which cannot be combined; give a value and an error"
+            )
+        if self.at and re.fullmatch(r"\s*(%|[^\W\d].*)", self.text[self.at :]):
+            extra = shown(self.text[self.at :].strip())
+            return ValueError(
+                f"{shown(text)} is not a plain number; remove {extra}, and give any unit as `unit`"
+            )
+        return ValueError(f"{shown(text)} is not a number; write, say, 12.5 or 1.25e-3")
