@@ -119,7 +119,9 @@ class _Cutter:
         columns, parts = columns[:, ~known], parts[~known]
         if signs.min() < 0:
             # Negative eigenvalues are paid for out of the uncorrelated variance, as far as it goes.
-            spent = -np.linalg.eigvalsh(exact / np.sqrt(np.outer(diagonal, diagonal)))[0] if diagonal.all() else 1
+            spent = (
+                -np.linalg.eigvalsh(exact / np.sqrt(np.outer(diagonal, diagonal)))[0] if diagonal.all() else 1
+            )
             spent = min(max(spent, 0), 1)
             exact += np.diag(spent * diagonal)
             self.fixed[rows] = (1 - spent) * diagonal
@@ -227,13 +229,6 @@ def total_errors(table: Table) -> Floats:
     return np.asarray(np.hypot(*table.errors()) * np.sqrt(0.5))
 
 
-def cut_sources(table: Table, sources: tuple[Source, ...], total: Floats) -> _Cutter:
-    cutter = _Cutter(table, np.zeros(len(table)))
-    for source in sorted(sources, key=lambda source: source.name):
-        cutter.add_source(source, source_sizes(table, source, total))
-    return cutter
-
-
 @lru_cache(maxsize=16)
 def decompose(table: Table) -> Covariance:
     """The covariance of the measurements, followed by a row for each control measurement."""
@@ -241,7 +236,9 @@ def decompose(table: Table) -> Covariance:
     if not total.all():
         row = int(total.argmin())
         raise table.refusal(f"{table.labels[row]} has no uncertainty; give it one that is not 0", row)
-    cutter = cut_sources(table, table.sources, total)
+    cutter = _Cutter(table, np.zeros(len(table)))
+    for source in sorted(table.sources, key=lambda source: source.name):
+        cutter.add_source(source, source_sizes(table, source, total))
     for parameter in table.free_parameters:
         if parameter.constraint:
             cutter.fixed = np.append(cutter.fixed, 0)

@@ -89,7 +89,7 @@ class Likelihood:
     def __init__(self, problem: Problem, uncertain: bool = False, extra: Floats | None = None) -> None:
         self.problem, self.extra = problem, extra
         covariance = problem.covariance
-        self.parts = GammaVariance(covariance) if uncertain and len(covariance.nu) else None
+        self.parts = GammaVariance(covariance, extra is None) if uncertain and len(covariance.nu) else None
         self.iterative = self.parts is not None and not self.parts.exact
         self.quadratic = problem.linear and self.parts is None
         self.strain_count = len(covariance.nu) if self.parts else 0
@@ -119,7 +119,9 @@ class Likelihood:
             strain = self.parts.best_strain(residuals, self.parts.rest)
         precision, vectors = self.precision(strain), residuals[:, None]
         if self.iterative:
-            vectors = np.concatenate([vectors, np.broadcast_to(jacobian, (len(theta), *jacobian.shape[1:]))], 1)
+            vectors = np.concatenate(
+                [vectors, np.broadcast_to(jacobian, (len(theta), *jacobian.shape[1:]))], 1
+            )
         solved = precision.solve(vectors)
         q = np.vecdot(residuals, solved[:, 0])
         if self.parts:
@@ -170,7 +172,9 @@ def descend(
     width = max(1, int(SMALL_ARRAY / likelihood.cost / 2))
     chunks = [slice(start, start + width) for start in range(0, len(theta), width)]
     with np.errstate(all="ignore"):
-        done = [_descend(likelihood, theta[c], strain[c], free[c], tolerance, iterations, race) for c in chunks]
+        done = [
+            _descend(likelihood, theta[c], strain[c], free[c], tolerance, iterations, race) for c in chunks
+        ]
     return done[0] if len(done) == 1 else Points.join(*done)
 
 
@@ -193,7 +197,9 @@ def _descend(
         movable = free
         if problem.bounded:
             gradient = here.gradient
-            held = (here.theta <= problem.lower) & (gradient > 0) | (here.theta >= problem.upper) & (gradient < 0)
+            held = (here.theta <= problem.lower) & (gradient > 0) | (here.theta >= problem.upper) & (
+                gradient < 0
+            )
             movable = free & ~held
         size = np.maximum(0.5 * size, _column_sizes(here.root))
         step, promised, remaining = _steps(here, movable, size, damping)
@@ -218,7 +224,9 @@ def _descend(
         finished = settled | stuck | ~np.isfinite(here.q)
         if race is not None and iteration > 1:
             leader = min(leader, here.q.min())
-            finished |= here.q - (iterations - iteration) * np.minimum(promised, 0.03 * remaining) > leader + race
+            finished |= (
+                here.q - (iterations - iteration) * np.minimum(promised, 0.03 * remaining) > leader + race
+            )
         if finished.any() or iteration == iterations - 1:
             finished |= iteration == iterations - 1
             ended = here[finished]
@@ -232,7 +240,9 @@ def _descend(
             here, going = here[~finished], ~finished
             state = (lanes, free, solved, size, damping, reach, last_change, leaping)
             lanes, free, solved, size, damping, reach, last_change, leaping = (a[going] for a in state)
-            step, target, strain, promised, noise = (a[going] for a in (step, target, strain, promised, noise))
+            step, target, strain, promised, noise = (
+                a[going] for a in (step, target, strain, promised, noise)
+            )
 
         trial, trial_solved = likelihood.evaluate(target, strain)
         better = trial.q <= here.q + noise

@@ -15,13 +15,15 @@ from stavetool.table import Floats, Indices
 
 
 class GammaVariance:
-    def __init__(self, covariance: Covariance) -> None:
+    def __init__(self, covariance: Covariance, exact: bool = True) -> None:
         self.covariance = covariance
         self.weight = covariance.rank + covariance.nu
         self.rest = covariance.nu / self.weight
         rows = covariance.own_rows
         # With at most one uncertain error on each independent row, the best strains have a closed form.
-        self.exact = not covariance.panels and len(self.rest) == len(rows) == len(set(rows.tolist()))
+        self.exact = (
+            exact and not covariance.panels and len(self.rest) == len(rows) == len(set(rows.tolist()))
+        )
         aligned = np.array_equal(rows, np.arange(len(covariance)))
         self.rows: Indices | slice = slice(None) if aligned else rows
         self.known = covariance.fixed[self.rows]

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from stavetool.errors import FitError
 from stavetool.numerics.covariance import decompose, total_errors
-from stavetool.table import Floats, Indices, Table
+from stavetool.table import Constraint, Floats, Indices, Reference, Table
+
+if TYPE_CHECKING:
+    from stavetool.formula import Model
 
 FARTHEST = 1e40  # in errors; the sixth power of a residual must not overflow
 Outcome = TypeVar("Outcome")
@@ -21,7 +24,8 @@ class Problem:
     The rows are the measurements and then the control measurements. A residual is (f − y)/error.
     """
 
-    def __init__(self, table: Table, asymmetric: str) -> None:
+    def __init__(self, table: Table, asymmetric: str, references: tuple[Reference, ...] = ()) -> None:
+        """Each of the `references` becomes one more control measurement, in the last rows."""
         self.table, self.asymmetric = table, asymmetric
         parameters = table.free_parameters
         if not parameters:
@@ -32,15 +36,13 @@ class Problem:
         plus, minus = table.errors()
         self.plus, self.minus = plus / self.errors, minus / self.errors
         self.symmetric = bool((plus == minus).all())
-        fixed = {p.name: p.fixed for p in table.parameters if p.fixed is not None}
+        self.fixed = {p.name: p.fixed for p in table.parameters if p.fixed is not None}
         start = np.array([1.0 if p.start is None else p.start for p in parameters])
         lower, upper = np.array([(p.min, p.max) for p in parameters]).T
 
         self.model = None
         if table.model is not None and table.x is not None:
-            from stavetool.formula import parse
-
-            self.model = parse(table.model).bind(table.x, fixed)
+            self.model = self.model_at(table.x)
             self.linear_parameters = np.array(self.model.linear)
             controls = [p.constraint.value if p.constraint and p.start is None else None for p in parameters]
             start = np.array([given if c is None else c for given, c in zip(start, controls, strict=True)])
@@ -50,12 +52,20 @@ class Problem:
             start = np.where(start < lower, lower + inset, np.where(start > upper, upper - inset, start))
         else:
             self.linear_parameters = np.ones(len(start), dtype=bool)
-            self._lay_out_averages(fixed)
+            self._lay_out_averages(self.fixed)
             start = np.clip(self.origin, lower, upper)
         self.start, self.lower, self.upper = (self.inward(values) for values in (start, lower, upper))
         self.bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
 
         controlled = [(i, p.constraint) for i, p in enumerate(parameters) if p.constraint]
+        for reference in references:
+            controlled.append(
+                (self.names.index(reference.parameter), Constraint(reference.value, reference.error))
+            )
+            fixed, blocks = self.covariance.fixed, self.covariance.blocks
+            self.covariance = replace(
+                self.covariance, fixed=np.append(fixed, 1), blocks=np.append(blocks, len(fixed))
+            )
         self.control_design = np.zeros((len(parameters), len(controlled)))
         self.control_offset = np.zeros(len(controlled))
         for row, (index, control) in enumerate(controlled):
@@ -82,6 +92,12 @@ class Problem:
             row = int(np.abs(self._offset).argmax())
             message = f"{table.labels[row]} lies over 1e40 of its errors from the others; check its units"
             raise table.refusal(message, row)
+
+    def model_at(self, x: Floats) -> "Model":
+        from stavetool.formula import parse
+
+        assert self.table.model is not None
+        return parse(self.table.model).bind(x, self.fixed)
 
     def inward(self, values: Floats) -> Floats:
         return (values - self.origin) / self.unit
@@ -142,7 +158,9 @@ def problem_for(table: Table, asymmetric: str = "pdg") -> Problem:
     return Problem(table, asymmetric)
 
 
-def self_consistent(table: Table, asymmetric: str, fit: Callable[[Problem], tuple[Outcome, Floats]]) -> Outcome:
+def self_consistent(
+    table: Table, asymmetric: str, fit: Callable[[Problem], tuple[Outcome, Floats]], tolerance: float = 1e-6
+) -> Outcome:
     """Fit until correlated percentages are percentages of the fitted values, which `fit` also returns."""
     if not any(source.follows_fit for source in table.sources):
         return fit(problem_for(table, asymmetric))[0]
@@ -151,7 +169,7 @@ def self_consistent(table: Table, asymmetric: str, fit: Callable[[Problem], tupl
         problem = problem_for(replace(table, fitted=base), asymmetric)
         outcome, fitted = fit(problem)
         move = (fitted - base) / problem.errors
-        if share * np.abs(move).max() < 1e-7:
+        if share * np.abs(move).max() < tolerance:
             return outcome
         if last_move is not None and move @ last_move < -0.5 * last_move @ last_move:
             share /= 2  # it swings about the solution

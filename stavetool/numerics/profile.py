@@ -84,7 +84,9 @@ class _Walks:
         self.likelihood, self.minima, self.threshold = likelihood, minima, threshold
         self.floor = float(minima.q[0])
 
-    def ends(self, origins: Points, indices: Indices, signs: Floats, barriers: Floats) -> tuple[Floats, Points]:
+    def ends(
+        self, origins: Points, indices: Indices, signs: Floats, barriers: Floats
+    ) -> tuple[Floats, Points]:
         """`barriers` are values known to lie outside the interval, or infinite."""
         ends, points = self._cross(origins, indices, signs, barriers)
         for _ in range(6):
@@ -96,10 +98,14 @@ class _Walks:
             if not moved.any():
                 break
             lanes = lanes[moved]
-            ends[lanes], points[lanes] = self._cross(lower[moved], indices[lanes], signs[lanes], barriers[lanes])
+            ends[lanes], points[lanes] = self._cross(
+                lower[moved], indices[lanes], signs[lanes], barriers[lanes]
+            )
         return ends, points
 
-    def _cross(self, origins: Points, indices: Indices, signs: Floats, barriers: Floats) -> tuple[Floats, Points]:
+    def _cross(
+        self, origins: Points, indices: Indices, signs: Floats, barriers: Floats
+    ) -> tuple[Floats, Points]:
         problem, every = self.likelihood.problem, np.arange(len(origins))
         base = origins.theta[every, indices]
         bound = np.where(signs > 0, problem.upper[indices], problem.lower[indices])
@@ -129,8 +135,15 @@ class _Walks:
             step = -excess / slope * 2 * rise / (rise + np.sqrt(np.maximum(rise**2 - excess, 0)))
             done = (np.abs(step) < 1e-4 * tried) & (np.abs(excess) < 1e-3 * level) & (slope > 0)
             farthest = np.minimum(tried * 4.0 ** min(1 + attempt // 3, 8), room[lanes])
-            fallback = np.where(np.isfinite(high), np.where(high > 100 * low, high / 8, (low + high) / 2), farthest)
-            newton = (tried + step > low) & (tried + step < high) & (slope > 0) & (attempt < 15 or attempt % 2 == 0)
+            fallback = np.where(
+                np.isfinite(high), np.where(high > 100 * low, high / 8, (low + high) / 2), farthest
+            )
+            newton = (
+                (tried + step > low)
+                & (tried + step < high)
+                & (slope > 0)
+                & (attempt < 15 or attempt % 2 == 0)
+            )
             distance[lanes] = np.where(newton | done, np.minimum(tried + step, farthest), fallback)
             ends[lanes] = base[lanes] + sign * distance[lanes]
             at_bound = below & (tried == room[lanes])
@@ -146,7 +159,10 @@ def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indi
     if likelihood.quadratic and not problem.bounded:
         centre = minima.theta[0, indices]
         half = norms(minima.spread()[0, indices]) * np.sqrt(threshold(indices, centre))
-        return [[(low, high)] for low, high in zip((centre - half).tolist(), (centre + half).tolist(), strict=True)]
+        return [
+            [(low, high)]
+            for low, high in zip((centre - half).tolist(), (centre + half).tolist(), strict=True)
+        ]
 
     walks: list[tuple[int, int, float, float]] = []  # minimum, parameter, sign, barrier
     for index in indices.tolist():
@@ -155,7 +171,10 @@ def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indi
         held = held[np.argsort(values[held])].tolist()
         walks.append((held[0], index, -1.0, -np.inf))
         for left, right in pairwise(held):
-            between, same = np.linspace(values[left], values[right], GAP_POINTS + 2)[1:-1], np.full(GAP_POINTS, index)
+            between, same = (
+                np.linspace(values[left], values[right], GAP_POINTS + 2)[1:-1],
+                np.full(GAP_POINTS, index),
+            )
             sides = minima[np.array([left, right, *range(min(len(minima), 4))])]
             found = profile(likelihood, sides, same, between)
             gap = between[found.q - minima.q[0] > threshold(same, between)]

@@ -8,8 +8,8 @@ from stavetool.errors import Diagnostic, FitError, InputError
 from stavetool.numerics import starts
 from stavetool.numerics.descent import Likelihood, Points, descend, norms
 from stavetool.numerics.distributions import chi2_log_tail
-from stavetool.numerics.problem import Problem
-from stavetool.table import Flags, Floats
+from stavetool.numerics.problem import Problem, self_consistent
+from stavetool.table import Flags, Floats, Table
 
 LANE_BUDGET = 300_000  # in independent rows per iteration
 ROUGH = 1e-6  # the tolerance of a search; only the distinct minima are polished
@@ -49,7 +49,9 @@ def settle(likelihood: Likelihood, theta: Floats, free: Flags | None = None) -> 
 def _screened(likelihood: Likelihood, theta: Floats, keep: int) -> Floats:
     if len(theta) <= keep:
         return theta
-    held = descend(likelihood, theta, None, np.zeros(1, dtype=bool), iterations=4 if likelihood.iterative else 1)
+    held = descend(
+        likelihood, theta, None, np.zeros(1, dtype=bool), iterations=4 if likelihood.iterative else 1
+    )
     return theta[np.argsort(held.q)[:keep]]
 
 
@@ -71,7 +73,9 @@ def reassign_blame(likelihood: Likelihood, point: Points, free: Flags | None = N
 
 def _neighbours(likelihood: Likelihood, point: Points) -> Points:
     problem = likelihood.problem
-    theta = starts.through_measurements(problem, point, affordable(likelihood, 80) * (1 if likelihood.iterative else 2))
+    theta = starts.through_measurements(
+        problem, point, affordable(likelihood, 80) * (1 if likelihood.iterative else 2)
+    )
     if len(problem.names) > 1 and likelihood.parts:
         subsets = starts.through_subsets(problem, point, affordable(likelihood, 300))
         theta = np.concatenate([theta, _screened(likelihood, subsets, affordable(likelihood, 60))])
@@ -87,8 +91,14 @@ def _widen(likelihood: Likelihood, found: Points) -> Points:
         found = distinct(Points.join(found, _neighbours(likelihood, found[:1])))
         if likelihood.iterative:
             rivals = np.flatnonzero(found.q < found.q[0] + 12)[: affordable(likelihood, 400) // 60 + 1]
-            found = distinct(Points.join(found, *(reassign_blame(likelihood, found[i : i + 1]) for i in rivals)))
-        complete = len(likelihood.problem.names) == 1 and not likelihood.iterative and len(likelihood.problem.table) <= 80
+            found = distinct(
+                Points.join(found, *(reassign_blame(likelihood, found[i : i + 1]) for i in rivals))
+            )
+        complete = (
+            len(likelihood.problem.names) == 1
+            and not likelihood.iterative
+            and len(likelihood.problem.table) <= 80
+        )
         if complete or not found.q[0] < best - 1e-3:
             break
     return found
@@ -97,7 +107,9 @@ def _widen(likelihood: Likelihood, found: Points) -> Points:
 def _scatter(likelihood: Likelihood, centre: Floats, count: int, decades: float, keep: int) -> Floats:
     """The most promising random starts, judged with the linear parameters at their best."""
     problem = likelihood.problem
-    theta = starts.scattered(problem, centre, int(np.clip(20 * LANE_BUDGET / likelihood.cost, 16, count)), decades)
+    theta = starts.scattered(
+        problem, centre, int(np.clip(20 * LANE_BUDGET / likelihood.cost, 16, count)), decades
+    )
     tried = descend(likelihood, theta, None, problem.linear_parameters, iterations=2)
     return tried.theta[np.argsort(tried.q)[: affordable(likelihood, keep)]]
 
@@ -107,12 +119,16 @@ def _nonlinear(likelihood: Likelihood) -> Points:
     problem = likelihood.problem
     first = problem.start[None]
     if problem.linear_parameters.any():
-        first = np.vstack([first, descend(likelihood, first, None, problem.linear_parameters, iterations=2).theta])
+        first = np.vstack(
+            [first, descend(likelihood, first, None, problem.linear_parameters, iterations=2).theta]
+        )
     found = distinct(descend(likelihood, first, iterations=300, race=0.0))
     for count, decades, keep, iterations in ((48, 1.0, 4, 30), (400, 1.5, 24, 100), (3000, 2.5, 60, 300)):
         best = found.q[0]
         theta = _scatter(likelihood, problem.start, count, decades, keep)
-        rivals = descend(likelihood, np.vstack([found.theta[:1], theta]), tolerance=ROUGH, iterations=iterations, race=9.0)
+        rivals = descend(
+            likelihood, np.vstack([found.theta[:1], theta]), tolerance=ROUGH, iterations=iterations, race=9.0
+        )
         found = distinct(Points.join(found, rivals[rivals.converged | (rivals.q < best)]))
         sound = found.converged[0] and not undetermined(problem, found)
         plausible = sound and chi2_log_tail(found.q[0], max(problem.dof, 1)) > -7
@@ -157,7 +173,9 @@ def undetermined(problem: Problem, points: Points) -> list[str]:
 
 def _refuse_undetermined(problem: Problem, names: list[str]) -> None:
     listed = ", ".join(names)
-    place = next((p.place for p in problem.table.parameters if p.name in names and p.place), problem.table.place)
+    place = next(
+        (p.place for p in problem.table.parameters if p.name in names and p.place), problem.table.place
+    )
     mend = "fix it" if len(names) == 1 else "fix one of them"
     message = f"the data cannot determine {listed}; {mend}, give a constraint or simplify the model"
     if not problem.linear_parameters.all():
@@ -167,7 +185,9 @@ def _refuse_undetermined(problem: Problem, names: list[str]) -> None:
         trial += problem.linear_parameters * (trial == 0)
         points = descend(Likelihood(problem), trial, iterations=1)
         if any(np.isfinite(points.q[i]) and not undetermined(problem, points[i : i + 1]) for i in range(16)):
-            raise FitError(f"the fit ends where the data cannot determine {listed}; try another start, bounds or a simpler model")
+            raise FitError(
+                f"the fit ends where the data cannot determine {listed}; try another start, bounds or a simpler model"
+            )
     raise InputError(Diagnostic(message, place))
 
 
@@ -188,7 +208,9 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
     elif problem.model is None:
         found = descend(likelihood, _within_poles(problem)[None])
     else:
-        found = descend(likelihood, descend(Likelihood(Problem(problem.table, "pdg")), problem.start[None]).theta)
+        found = descend(
+            likelihood, descend(Likelihood(Problem(problem.table, "pdg")), problem.start[None]).theta
+        )
     if not np.isfinite(found.q[0]):
         raise FitError(_why_not_finite(problem))
     if likelihood.parts or not problem.symmetric:
@@ -200,7 +222,9 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
     if names := undetermined(problem, found):
         _refuse_undetermined(problem, names)
     if not found.converged[0]:
-        where = ", ".join(f"{n} = {v:.4g}" for n, v in zip(problem.names, problem.outward(found.theta[0]), strict=True))
+        where = ", ".join(
+            f"{n} = {v:.4g}" for n, v in zip(problem.names, problem.outward(found.theta[0]), strict=True)
+        )
         raise FitError(f"the fit did not converge (it stopped at {where}); try another start, or bounds")
     return found[found.converged]
 
@@ -224,3 +248,14 @@ def least_squares(problem: Problem) -> tuple[Likelihood, Points]:
     """The χ² fit, which every method starts from."""
     likelihood = Likelihood(problem)
     return likelihood, search(likelihood)
+
+
+def fit_errors_on_errors(table: Table, asymmetric: str) -> tuple[Likelihood, Points]:
+    """The minima of the gamma-variance likelihood, with correlated percentages taken of its fitted values."""
+
+    def fit(problem: Problem) -> tuple[tuple[Likelihood, Points], Floats]:
+        likelihood = Likelihood(problem, uncertain=True)
+        minima = search(likelihood)
+        return (likelihood, minima), problem.predictions(minima.theta[0])
+
+    return self_consistent(table, asymmetric, fit)

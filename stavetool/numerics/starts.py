@@ -42,7 +42,9 @@ def through_measurements(problem: Problem, point: Points, most: int, held: int |
     moves, distance = moves[usable], distance[usable]
     order = np.argsort(distance)
     if len(order) > most:  # a sample of them all, and the nearest, whose wells may be the deepest
-        order = order[np.union1d(spaced(len(order), most // 2 + 1), np.argsort(np.abs(distance[order]))[: most // 2])]
+        order = order[
+            np.union1d(spaced(len(order), most // 2 + 1), np.argsort(np.abs(distance[order]))[: most // 2])
+        ]
     moves = moves[order]
     if len(theta) == 1 and len(moves) * 4 <= most:
         moves = np.concatenate([moves, *(s * moves[1:] + (1 - s) * moves[:-1] for s in (0.25, 0.5, 0.75))])
@@ -59,7 +61,9 @@ def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
     else:
         # One row from each stretch of x, or a wide random choice when that is too regular.
         rng = np.random.default_rng(SEED)
-        order = np.argsort(problem.table.x if problem.table.x is not None else problem.measured, kind="stable")
+        order = np.argsort(
+            problem.table.x if problem.table.x is not None else problem.measured, kind="stable"
+        )
         strata = (np.arange(count) + rng.random((most, count))) / count
         strata[::2] = rng.random(strata[::2].shape)
         subsets = order[(strata * len(order)).astype(np.intp)]
@@ -84,7 +88,9 @@ def scattered(problem: Problem, centre: Floats, count: int, decades: float) -> F
     natural = np.choose(rng.integers(3, size=shape), [rng.choice(x, shape), lengths, 1 / lengths])
     starts = np.where(rng.random(shape) < rng.choice([0.0, 0.4, 1.0], (count, 1)), natural, starts)
     boxed = np.isfinite(problem.upper - problem.lower)
-    inside = np.where(boxed, problem.lower, 0) + np.where(boxed, problem.upper - problem.lower, 0) * rng.random(shape)
+    inside = np.where(boxed, problem.lower, 0) + np.where(
+        boxed, problem.upper - problem.lower, 0
+    ) * rng.random(shape)
     starts = np.where(boxed & ((starts < problem.lower) | (starts > problem.upper)), inside, starts)
     return np.where(problem.linear_parameters, centre, starts)
 

@@ -1,0 +1,76 @@
+"""The registry of methods. Other packages add theirs through the entry-point group `stavetool.combiners`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from stavetool.combiners.protocol import Combiner, Inference
+from stavetool.errors import InputError
+from stavetool.options import Options
+from stavetool.results import Result
+from stavetool.table import Table, suggestion
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+__all__ = ["DEFAULT_METHODS", "Combiner", "Inference", "available", "combine", "find", "resolve"]
+
+DEFAULT_METHODS = ("chi2", "pdg", "gvm", "gmm")
+BUILT_IN = {
+    "chi2": "chi2",
+    "pdg": "pdg",
+    "gvm": "gvm",
+    "gmm": "gmm",
+    "random": "random_effects",
+    "bayes": "bayes",
+}
+
+
+def _plug_ins() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    return {
+        point.name: point for point in entry_points(group="stavetool.combiners") if point.name not in BUILT_IN
+    }
+
+
+@cache
+def find(name: str) -> Combiner:
+    """The method with this name. Installed packages are scanned only for a name that is not built in."""
+    if name in BUILT_IN:
+        combiner: Combiner = import_module(f"{__name__}.{BUILT_IN[name]}").COMBINER
+        return combiner
+    plug_ins = _plug_ins()
+    if name not in plug_ins:
+        known = [*BUILT_IN, *plug_ins]
+        raise InputError(
+            f"unknown method {name!r}{suggestion(name, known) or '; use one of ' + ', '.join(known)}"
+        )
+    try:
+        combiner = plug_ins[name].load()
+    except Exception as error:
+        raise InputError(f"the plug-in {name!r} does not load ({error}); mend or uninstall it") from error
+    if not isinstance(combiner, Combiner):
+        raise InputError(
+            f"the plug-in {name!r} must point at a stavetool.Combiner, not {plug_ins[name].value}"
+        )
+    return replace(combiner, name=name)
+
+
+def available() -> list[Combiner]:
+    return [find(name) for name in (*BUILT_IN, *sorted(_plug_ins()))]
+
+
+def resolve(names: Iterable[str]) -> tuple[str, ...]:
+    """Method names as the user gave them, with commas split and `all` expanded."""
+    given = [part.strip() for name in names for part in name.split(",") if part.strip()]
+    given = [name.lower() if name.lower() in (*BUILT_IN, "all") else name for name in given]
+    methods = (method for name in given for method in (available() if name == "all" else [find(name)]))
+    return tuple(dict.fromkeys(method.name for method in methods)) or DEFAULT_METHODS
+
+
+def combine(table: Table, method: str, options: Options) -> Result:
+    """Run one method on the table as the options change it."""
+    return replace(find(method).combine(options.apply(table).included, options), method=method)

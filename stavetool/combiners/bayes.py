@@ -1,0 +1,193 @@
+"""The marginal posterior of each parameter, with errors on errors as Student's t."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from stavetool.combiners import gvm
+from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from, per_parameter
+from stavetool.errors import Diagnostic, FitError, InputError
+from stavetool.numerics.chain_summary import Convergence, Density, convergence
+from stavetool.numerics.descent import Likelihood, Points
+from stavetool.numerics.distributions import normal_log_tail, significance
+from stavetool.numerics.priors import Priors
+from stavetool.numerics.problem import Problem, self_consistent
+from stavetool.numerics.profile import constant, intervals
+from stavetool.numerics.sampling import Chains
+from stavetool.numerics.search import search
+from stavetool.options import Options
+from stavetool.results import Band, Contour, Curve, Estimate, Result
+from stavetool.table import Floats, Table
+
+MAX_R_HAT, MAX_END_NOISE, WANTED_END_NOISE = 1.01, 0.02, 0.014
+PLATEAU = 25.0  # a likelihood that levels off within this rise lets chains drift away for ever
+BUDGET = 1e9  # in the units of `Likelihood.cost`
+MOST_DRAWS = 4_000_000
+
+
+def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points], Floats]:
+    priors = Priors(problem)
+    guide = Likelihood(priors.guide, uncertain=True)
+    try:
+        modes = search(guide)
+    except InputError as error:
+        problems = (
+            replace(p, message=f"the posterior is improper: {p.message}, or give a prior")
+            for p in error.diagnostics
+        )
+        raise InputError(*problems) from None
+    return (priors, guide, modes), problem.predictions(modes.theta[0])
+
+
+def _refuse_plateau(priors: Priors, guide: Likelihood, modes: Points) -> None:
+    flat = np.setdiff1d(np.arange(len(priors.parameters)), priors.proper)
+    if guide.problem.linear_parameters.all() or not len(flat):
+        return
+    for index, pieces in zip(flat.tolist(), intervals(guide, modes, constant(PLATEAU), flat), strict=True):
+        if math.isinf(pieces[0][0]) or math.isinf(pieces[-1][1]):
+            parameter = priors.parameters[index]
+            message = (
+                f"the posterior is improper: the likelihood levels off as {parameter.name} goes to "
+                f"{'-' * math.isinf(pieces[0][0])}infinity, and its prior is flat; give it bounds or a prior"
+            )
+            raise InputError(Diagnostic(message, parameter.place or guide.problem.table.place))
+
+
+def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
+    """Draws of the offsets, and the proof that there are enough of them."""
+    for _ in range(2):
+        chains.tune(chains.run(20))
+    draws, sweeps, spent = chains.run(180), 1, 220
+    allowed = BUDGET / (chains.count * chains.guide.cost + 5e4)
+    while True:
+        with np.errstate(all="ignore"):
+            state = convergence(chains.theta(draws) - chains.centre, options.cl)
+        shortfall = max((state.r_hat**2 - 1) / (MAX_R_HAT**2 - 1), (state.end_noise / WANTED_END_NOISE) ** 2)
+        if shortfall < 1 or spent > allowed:
+            break
+        options.progress("bayes: sampling", max(1 / shortfall, spent / allowed))
+        steps = int(draws.shape[1] * np.clip(1.2 * shortfall - 1, 0.25, 1))
+        spent += steps * sweeps
+        if state.r_hat > 1.1:  # the chains are still finding their way, so this was warm-up
+            chains.tune(draws)
+            spent += steps * sweeps
+            sweeps *= 2
+            draws = chains.run(steps, sweeps)
+        else:
+            draws = np.concatenate([draws, chains.run(steps, sweeps)], axis=1)
+        if draws.size > MOST_DRAWS:
+            draws, sweeps = draws[:, ::2], 2 * sweeps
+    if not (state.r_hat < MAX_R_HAT and state.end_noise < MAX_END_NOISE):
+        raise FitError(
+            f"the chains did not converge (R-hat {state.r_hat:.3f}, interval ends uncertain by {state.end_noise:.0%}); "
+            "give the parameters bounds or priors, or lower --cl"
+        )
+    return draws, state
+
+
+class _Posterior(Inference):
+    def __init__(
+        self, problem: Problem, options: Options, estimates: dict[str, Estimate], draws: Floats
+    ) -> None:
+        self.draws = draws
+        few = draws[:: max(len(draws) * len(problem.table) // 2_000_000, 1)]
+        super().__init__(
+            problem,
+            options,
+            estimates,
+            (np.full(len(few), 1 / len(few)), few, np.zeros((len(few), few.shape[1], 1))),
+        )
+
+    def curve(self, index: int) -> Curve:
+        density = Density(self.draws[:, index])
+        height, span = density.log_density(16.0), self.span(index, 2, margin=3.0)
+        shown = (density.centres >= span[0]) & (density.centres <= span[1])
+        return Curve(
+            self.outward(index, density.centres[shown]), 2 * (height.max() - height[shown]), None, "density"
+        )
+
+    def contour(self, first: int, second: int) -> Contour:
+        x, y = self.span(first, 61), self.span(second, 61)
+        counts = np.histogram2d(self.draws[:, second], self.draws[:, first], [y, x])[0]
+        kernel = np.exp(-0.5 * np.subtract.outer(np.arange(60), np.arange(60)) ** 2 / 0.8)
+        smooth = np.log(kernel @ counts @ kernel + 1e-3)
+        return self.density_contour(first, second, (x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2, smooth)
+
+    def band(self, x: Floats) -> Band:
+        with np.errstate(all="ignore"):
+            values = self.problem.model_at(x).values(
+                self.draws[:: max(len(self.draws) * len(x) // 2_000_000, 1)]
+            )
+        low, middle, high = np.quantile(
+            values, [(1 - self.options.cl) / 2, 0.5, (1 + self.options.cl) / 2], axis=0
+        )
+        return Band(x, middle, middle - low, high - middle)
+
+    def tension(self, wider: Problem, row: int) -> float:
+        """The posterior predictive tail or, where the draws cannot give it, the likelihood's verdict."""
+        pulls = self.surprises(wider, row)[0]
+        pulls = pulls * np.sign(np.median(pulls))
+        tails = np.exp([normal_log_tail(abs(pull)) for pull in pulls.tolist()])
+        tails = np.where(pulls > 0, tails, 2 - tails)
+        # Errors on errors in the row's own block make its tail heavier than this Gaussian one.
+        covariance = wider.covariance
+        gaussian = covariance.blocks[row] not in covariance.blocks[covariance.part_rows]
+        if gaussian and tails.sum() > 20 * tails.max():
+            return significance(math.log(tails.mean()))
+        if len(covariance.nu):
+            inference: Inference = gvm.combine(
+                self.problem.table, replace(self.options, interval="toys")
+            ).inference
+            return inference.tension(wider, row)
+        return float(pulls.mean() / np.hypot(1, pulls.std()))
+
+
+def combine(table: Table, options: Options) -> Result:
+    priors, guide, modes = self_consistent(table, options.asymmetric, _modes)
+    _refuse_plateau(priors, guide, modes)
+    problem = priors.problem
+    chains = Chains(problem, priors, guide, modes, options.seed)
+    offsets, state = _sample(chains, options)
+    samples = chains.theta(offsets)
+    draws = samples.reshape(-1, len(problem.names))
+    low, median, high = np.quantile(draws, [(1 - options.cl) / 2, 0.5, (1 + options.cl) / 2], axis=0)
+    estimates = {
+        n: estimate_from(problem, i, median[i], [(low[i], high[i])]) for i, n in enumerate(problem.names)
+    }
+    densities = [Density(column) for column in draws.T]
+    shortest = [
+        estimate_from(problem, i, median[i], d.shortest(options.cl)).intervals
+        for i, d in enumerate(densities)
+    ]
+    details = {
+        "r_hat": state.r_hat,
+        "ess": state.ess,
+        "mean": per_parameter(problem, problem.outward(draws.mean(0)).tolist()),
+        "mode": per_parameter(problem, problem.outward(np.array([d.mode() for d in densities])).tolist()),
+        "shortest": per_parameter(problem, shortest),
+    }
+    notes = tuple(
+        f"The posterior of {name} has separate peaks, and its central interval spans the gap between them."
+        for name, pieces in zip(problem.names, shortest, strict=True)
+        if any(b[0] - a[1] > 0.2 * estimates[name].error for a, b in zip(pieces, pieces[1:], strict=False))
+    )
+    clipped = np.clip(draws, *np.quantile(draws, [1e-3, 1 - 1e-3], axis=0))
+    return Result(
+        estimates,
+        details=details,
+        notes=notes,
+        remark=f"R-hat {state.r_hat:.3f}",
+        correlation=correlation_of((clipped - clipped.mean(0)).T),
+        samples=problem.outward(samples),
+        inference=_Posterior(problem, options, estimates, draws),
+    )
+
+
+COMBINER = Combiner(
+    "bayes",
+    "Bayesian posterior by Metropolis-Hastings, with priors and errors on errors",
+    combine,
+    ("W. K. Hastings, Biometrika 57 (1970) 97",),
+    quick=False,
+)

@@ -1,0 +1,210 @@
+"""A Gaussian mixture: the measurements may stem from K different values of the parameters."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stavetool.combiners.chi2 import chi2_result
+from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from
+from stavetool.numerics.descent import norms
+from stavetool.numerics.distributions import goodness
+from stavetool.numerics.mixture import Mixture, MixtureFitter
+from stavetool.numerics.problem import Problem, self_consistent
+from stavetool.options import Options
+from stavetool.results import Column, Component, Estimate, Listing, Result
+from stavetool.table import Floats, Table
+
+CLOSE_CALL = 2.0  # a criterion within this of its best does not settle K
+
+
+class _Ladder:
+    """The best mixture for each K up to where both criteria get worse, and the one that is chosen."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self.problem, self.options, self.fitter = problem, options, MixtureFitter(problem)
+        rows, size = len(problem.table), len(problem.names)
+        supported = max(rows // size if problem.model else rows, 1)
+        if options.components and options.components > supported:
+            raise problem.table.refusal(
+                f"{rows} measurements cannot support {options.components} components; ask for {supported} at most"
+            )
+        affordable = int(np.clip(1500 / math.sqrt(rows * size), 8, 40))
+        self.mixtures = [self.fitter.single]
+        while len(self.mixtures) < (options.components or min(supported, affordable)):
+            last = self.mixtures[-1]
+            options.progress("gmm: components", 1 - 1 / len(self.mixtures))
+            self.mixtures.append(
+                self.fitter.padded(last) if self.fitter.saturated(last) else self.fitter.grown(last)
+            )
+            if not options.components and all(score[-1] > score[-2] for score in self.scores().values()):
+                break
+        self.capped = not options.components and self.choice() == affordable < supported
+
+    def scores(self) -> dict[str, Floats]:
+        """AIC and BIC for each K, without the normalisation that all K share."""
+        fit = np.array([-2 * mixture.log_likelihood for mixture in self.mixtures])
+        free = np.arange(1, len(fit) + 1) * (len(self.problem.names) + 1) - 1
+        return {"aic": fit + 2 * free, "bic": fit + math.log(len(self.problem.table)) * free}
+
+    def choice(self) -> int:
+        scores = self.scores()
+        used = scores if self.options.criterion == "both" else [self.options.criterion]
+        return self.options.components or 1 + min(int(scores[name].argmin()) for name in used)
+
+    def runner_up(self) -> int | None:
+        """The K that a change of under CLOSE_CALL in the likelihood would have chosen."""
+        scores, chosen = self.scores(), self.choice()
+        used = scores if self.options.criterion == "both" else [self.options.criterion]
+        behind = np.array([scores[name] - scores[name][chosen - 1] for name in used])
+        # A smaller K needs only one criterion, and a larger one needs them all.
+        margin = np.where(np.arange(behind.shape[1]) < chosen, behind.min(0), behind.max(0))
+        margin[chosen - 1] = np.inf
+        rival = int(margin.argmin())
+        gains = abs(self.mixtures[rival].log_likelihood - self.mixtures[chosen - 1].log_likelihood) > 1e-3
+        return rival + 1 if margin[rival] < CLOSE_CALL and gains and not self.options.components else None
+
+    def listing(self) -> Listing:
+        problem, scores = self.problem, self.scores()
+        normalisation = float(
+            2 * np.log(problem.errors).sum() + problem.covariance.quoted.log_determinant()[0]
+        )
+        normalisation += len(problem.table) * math.log(2 * math.pi)
+        rows = tuple(
+            (
+                k + 1,
+                mixture.log_likelihood - normalisation / 2,
+                scores["aic"][k] + normalisation,
+                scores["bic"][k] + normalisation,
+            )
+            for k, mixture in enumerate(self.mixtures)
+        )
+        columns = (
+            Column("k", "K", "count"),
+            Column("log_likelihood", "ln L", "number"),
+            Column("aic", "AIC", "number"),
+            Column("bic", "BIC", "number"),
+        )
+        return Listing(
+            "criteria", "Choice of K", columns, rows, "Lower is better.", detail=self.choice() == 1
+        )
+
+
+def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
+    problem, sigmas = ladder.problem, options.sigmas
+    order = np.lexsort([mixture.theta[:, 0], -mixture.weights.round(6)])
+    mixture = replace(
+        mixture, theta=mixture.theta[order], weights=mixture.weights[order], shares=mixture.shares[order]
+    )
+    weights, theta, spreads = mixture.weights, mixture.theta, ladder.fitter.spreads(mixture)
+    mean, widths = weights @ theta, norms(spreads)
+    between = np.concatenate([spreads, (theta - mean)[:, :, None]], axis=2) * np.sqrt(weights)[:, None, None]
+    spread = between.swapaxes(0, 1).reshape(len(mean), -1)
+    estimates: dict[str, Estimate] = {}
+    inference = Inference(problem, options, estimates, (weights, theta, spreads))
+    for index, name in enumerate(problem.names):
+        pieces = np.clip(
+            inference.marginal(index).densest(options.cl), problem.lower[index], problem.upper[index]
+        )
+        error = float(norms(spread[index]) * problem.unit[index]) * sigmas
+        estimates[name] = replace(
+            estimate_from(problem, index, mean[index], pieces.tolist()), minus=error, plus=error
+        )
+    components = []
+    for k, weight in enumerate(weights.tolist()):
+        own = zip(
+            problem.names,
+            problem.outward(theta[k]).tolist(),
+            (widths[k] * problem.unit * sigmas).tolist(),
+            strict=True,
+        )
+        parameters = {name: Estimate(value, error, error) for name, value, error in own}
+        components.append(
+            Component(
+                weight, parameters, np.flatnonzero(mixture.shares.argmax(0) == k), correlation_of(spreads[k])
+            )
+        )
+    tolerances = norms(spread) / norms(ladder.fitter.fit.spread()[0])
+    apart = bool((np.abs(theta - mean) > 2 * widths).any(1).all())
+    return Result(
+        estimates,
+        goodness(
+            ladder.fitter.chi2(mixture),
+            len(problem.table) + len(weights) * (problem.dof - len(problem.table)),
+        ),
+        {
+            "tolerance": float(tolerances.max()),
+            "tolerances": dict(zip(problem.names, tolerances.tolist(), strict=True)),
+        },
+        ("The mixture's mean lies where no component does: quote the components.",) if apart else (),
+        correlation=correlation_of(spread),
+        components=tuple(components),
+        components_first=apart,
+        inference=inference,
+    )
+
+
+def _result_for(ladder: _Ladder, k: int, table: Table, options: Options) -> Result:
+    if k > 1:
+        return _describe(ladder, ladder.mixtures[k - 1], options)
+    return replace(chi2_result(table, options), details={"tolerance": 1.0}, notes=())
+
+
+def _component_details(table: Table, result: Result) -> list[dict[str, Any]]:
+    whole = Component(1.0, result.parameters, np.arange(len(table)), np.eye(1))
+    return [
+        {
+            "weight": component.weight,
+            "parameters": component.parameters,
+            "members": [table.labels[row] for row in component.members.tolist()],
+            "groups": sorted({table.groups[row] for row in component.members.tolist()} - {""}),
+        }
+        for component in result.components or (whole,)
+    ]
+
+
+def combine(table: Table, options: Options) -> Result:
+    def fit(problem: Problem) -> tuple[_Ladder, Floats]:
+        ladder = _Ladder(problem, options)
+        mixture = ladder.mixtures[ladder.choice() - 1]
+        curves = np.array([problem.predictions(theta) for theta in mixture.theta])
+        return ladder, np.where(mixture.shares > 0, mixture.shares * curves, 0).sum(0)
+
+    ladder = self_consistent(table, options.asymmetric, fit, tolerance=1e-4)
+    k, criteria = ladder.choice(), ladder.listing()
+    result = _result_for(ladder, k, table, options)
+    details = {
+        "k": k,
+        **result.details,
+        "components": _component_details(table, result),
+        "criteria": criteria,
+    }
+    notes, listings = list(result.notes), [criteria]
+    if k > 1:
+        notes.insert(
+            0,
+            f"The data split into {k} components; chi2 would need a tolerance of T = {details['tolerance']:.1f} to be as wide.",
+        )
+    if ladder.capped:
+        notes.append(
+            f"K was not raised beyond {k}: the values spread continuously, which -m random describes better."
+        )
+    if rival := ladder.runner_up():
+        other = _result_for(ladder, rival, table, options).parameters
+        details["runner_up"] = {"k": rival, "parameters": other}
+        columns = (
+            Column("parameter", "parameter", "text"),
+            Column("estimate", f"with K = {rival}", "estimate"),
+        )
+        note = f"K = {rival} fits almost as well as K = {k}, and the result jumps with K."
+        listings.append(Listing("runner_up", "The runner-up mixture", columns, tuple(other.items()), note))
+    return replace(result, details=details, notes=tuple(notes), remark=f"K = {k}", listings=tuple(listings))
+
+
+COMBINER = Combiner(
+    "gmm",
+    "Gaussian mixture, with the number of components from AIC and BIC",
+    combine,
+    ("M. Yan, T.-J. Hou, Z. Li, K. Mohan and C.-P. Yuan, arXiv:2406.01664",),
+)

@@ -1,0 +1,155 @@
+"""The gamma-variance model: systematic errors that are themselves uncertain by r."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stavetool.combiners.chi2 import chi2_result
+from stavetool.combiners.profiled import Profiled
+from stavetool.combiners.protocol import Combiner, per_parameter
+from stavetool.numerics import calibration
+from stavetool.numerics.bartlett import expected_statistic
+from stavetool.numerics.covariance import decompose
+from stavetool.numerics.descent import Likelihood, Points
+from stavetool.numerics.distributions import goodness
+from stavetool.numerics.problem import Problem
+from stavetool.numerics.search import fit_errors_on_errors, search
+from stavetool.numerics.thresholds import ToyThresholds, toys_at
+from stavetool.numerics.toys import Toys
+from stavetool.options import Options
+from stavetool.results import Column, GoodnessOfFit, Listing, Result
+from stavetool.table import Table
+
+TOO_COSTLY = 2e5  # the `Toys.cost` at which even the fewest toys would take minutes
+
+
+def _equivalent(toys: Toys, observed: float, options: Options) -> calibration.Calibrated:
+    """The χ² that is as improbable as the observed statistic."""
+    if options.interval == "toys":
+        return calibration.equivalent_chi2(toys, observed, options.seed, options.toys)
+    factor = toys.dof / expected_statistic(toys) if options.interval == "bartlett" else 1
+    return calibration.Calibrated(observed * factor, 0.0, 0)
+
+
+class _Profiled(Profiled):
+    def tension(self, wider: Problem, row: int) -> float:
+        """The rise in q from the further row, calibrated like an interval."""
+        likelihood = Likelihood(wider, uncertain=True)
+        tied = search(likelihood)[:1]
+        detach = np.eye(1, len(wider.covariance), row)
+        without = self.minima.q[0]
+        if (wider.covariance.blocks == wider.covariance.blocks[row]).sum() > 1:  # the row changes the parts
+            without = search(Likelihood(wider, uncertain=True, extra=1e14 * detach[0])).q[0]
+        toys = toys_at(likelihood, tied, len(wider.names), detach)
+        return math.sqrt(max(_equivalent(toys, max(tied.q[0] - without, 0), self.options).value, 0))
+
+
+def _goodness(
+    toys: Toys, q: float, options: Options, details: dict[str, Any]
+) -> tuple[GoodnessOfFit, list[str]]:
+    if toys.dof == 0:
+        return goodness(q, 0), []
+    options.progress("gvm: goodness of fit", 0.9)
+    equivalent = _equivalent(toys, q, options)
+    if equivalent.toys:
+        details |= {"gof_toys": equivalent.toys, "significance_noise": equivalent.noise}
+    notes = ["The p-value lies beyond the toys' reach and is extrapolated from their distribution."]
+    return goodness(q, toys.dof, equivalent.value), notes if equivalent.extrapolated else []
+
+
+def _stretches(likelihood: Likelihood, best: Points) -> Listing:
+    """The fitted size of each uncertain error over its quoted size."""
+    covariance, table = likelihood.problem.covariance, likelihood.problem.table
+    scales = likelihood.scales(best.strain)
+    assert scales is not None
+    shared = np.zeros(len(covariance.nu) + 1, dtype=bool)
+    shared[covariance.effect_parts[len(covariance.own_parts) :]] = True
+    shared[:-1] |= covariance.rank > 1
+    rows = []
+    for part in np.argsort(-scales[0], kind="stable").tolist():
+        row = int(covariance.part_rows[part])
+        where = table.labels[row] if row < len(table) else ""
+        where = f"shared, most on {where}" if shared[part] else where
+        rows.append(
+            (where, covariance.origins[part], (2 * covariance.nu[part]) ** -0.5, math.sqrt(scales[0, part]))
+        )
+    columns = (
+        Column("measurement", "measurement", "text"),
+        Column("source", "source", "text"),
+        Column("r", "r", "number"),
+        Column("stretch", "stretch", "number"),
+    )
+    note = "The fitted size of each uncertain error, as a multiple of its quoted size."
+    return Listing("stretches", "How far gvm stretched the errors", columns, tuple(rows), note, detail=True)
+
+
+def _canonical(table: Table) -> Table:
+    """The rows in an order of their own, so that the toys do not depend on the order of the file."""
+    keys = [*table.errors("stat"), *table.errors(), table.values]
+    keys += [np.array(table.quantities)] if table.x is None else [table.x]
+    return table.take(np.lexsort(keys))
+
+
+def combine(table: Table, options: Options) -> Result:
+    if not len(decompose(table).nu):
+        only_stat = all(source.name == "stat" for source in table.sources)
+        why = (
+            "All errors are statistical, and r never applies to those"
+            if only_stat
+            else "No r above 0 was given"
+        )
+        gaussian = chi2_result(table, options)
+        return replace(
+            gaussian, details={"interval": options.interval}, notes=(f"{why}, so gvm equals chi2.",)
+        )
+
+    likelihood, minima = fit_errors_on_errors(_canonical(table), options.asymmetric)
+    best, count, notes = minima[:1], len(likelihood.problem.names), []
+    toys = toys_at(likelihood, best)
+    if options.interval == "toys" and options.toys is None and toys.cost > TOO_COSTLY:
+        options = replace(options, interval="bartlett")
+        notes.append(
+            "The correlated block is too large for toys, so Bartlett's correction is used; --toys N insists."
+        )
+    details: dict[str, Any] = {"interval": options.interval}
+    if options.interval == "toys":
+        thresholds = ToyThresholds(likelihood, minima, options)
+        fit = _Profiled(likelihood, minima, options, thresholds, thresholds.intervals())
+        details |= {"toys": thresholds.count, "width_noise": thresholds.noise}
+        if thresholds.noise > 0.012 and options.toys is None:
+            notes.append(
+                f"The toys leave {thresholds.noise:.1%} of noise on the interval; --toys N lowers it."
+            )
+    else:
+        factors = np.ones(count)
+        if options.interval == "bartlett":
+            factors = np.array(
+                [expected_statistic(toys_at(likelihood, best, index)) for index in range(count)]
+            )
+            details["bartlett_factor"] = per_parameter(likelihood.problem, factors.tolist())
+        fit = _Profiled(likelihood, minima, options, lambda indices, _: factors[indices] * options.sigmas**2)
+    gof, gof_notes = _goodness(toys, float(best.q[0]), options, details)
+    r = (2 * likelihood.problem.covariance.nu) ** -0.5
+    return Result(
+        fit.estimates,
+        gof,
+        details,
+        (*fit.notes(), *notes, *gof_notes),
+        remark=f"r = {r[0]:.3g}" if r.min() == r.max() else f"r ≤ {r.max():.3g}",
+        correlation=fit.correlation,
+        listings=(_stretches(likelihood, best),),
+        inference=fit,
+    )
+
+
+COMBINER = Combiner(
+    "gvm",
+    "Gamma-variance model: errors on errors, calibrated by toys",
+    combine,
+    (
+        "G. Cowan, Eur. Phys. J. C 79 (2019) 133, arXiv:1809.05778",
+        "E. Canonero and G. Cowan, arXiv:2407.05322",
+    ),
+)

@@ -1,0 +1,98 @@
+"""The Particle Data Group's average: least squares, with the error scaled up when the inputs disagree."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from stavetool.combiners.profiled import Profiled, fit_chi2
+from stavetool.combiners.protocol import Combiner, Inference, estimate_from
+from stavetool.errors import FitError
+from stavetool.numerics.distributions import goodness
+from stavetool.numerics.problem import Problem, self_consistent
+from stavetool.options import Options
+from stavetool.results import Estimate, Result
+from stavetool.table import Floats, Table
+
+LEFT_OUT = 1e30  # a variance that takes a row out of a χ²
+
+
+def _scale_factor(chi2: float, dof: int) -> float:
+    return max(1.0, math.sqrt(chi2 / dof)) if dof > 0 else 1.0
+
+
+def _result(
+    estimates: Mapping[str, Estimate], chi2: float, dof: int, scale: float, notes: tuple[str, ...]
+) -> Result:
+    return Result(estimates, goodness(chi2, dof), {"scale_factor": scale}, notes, remark=f"S = {scale:.2f}")
+
+
+def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
+    """The PDG's own procedure for one quantity. A control measurement counts as an input."""
+    controls = np.ones(len(problem.control_offset))
+    distance, slope = (array.ravel() for array in problem.distances(np.zeros((1, 1))))
+    distance, slope = np.append(distance, problem.control_offset), np.append(slope, problem.control_design)
+    rows, solve = len(problem.table), problem.covariance.quoted.solve
+
+    def blue(widths: Floats) -> tuple[float, float]:
+        widths = np.append(widths, controls)
+        weights = solve((slope / widths)[None, None])[0, 0] / widths
+        return float(-(weights @ distance) / (weights @ slope)), float(weights @ slope) ** -0.5
+
+    moved, chi2 = np.zeros(rows), math.inf
+    for attempt in range(1000):
+        widths = problem.working_errors(moved)[0]
+        mean, error = blue(widths)
+        mean = min(max(mean, problem.lower[0]), problem.upper[0])
+        pulls = (distance + slope * mean) / np.append(widths, controls)
+        previous, chi2 = chi2, float(pulls @ solve(pulls[None, None])[0, 0])
+        if problem.symmetric or abs(chi2 - previous) < 0.01:
+            break
+        # Very asymmetric errors can swing for ever, and smaller steps reach the same fixed point.
+        moved += ((distance + slope * mean)[:rows] - moved) / (1 if attempt < 50 else 10)
+    else:
+        raise FitError("the PDG's iteration for asymmetric errors did not settle; use -m chi2")
+
+    kept = np.append(widths, controls) <= 3 * math.sqrt(len(slope)) * error * slope * (1 + 1e-12)
+    chi2_kept = chi2
+    if not kept.all():
+        precision = problem.covariance.inverse(extra=np.where(kept, 0, LEFT_OUT))
+        chi2_kept = float((pulls * kept) @ precision.solve((pulls * kept)[None, None])[0, 0])
+    scale = _scale_factor(chi2_kept, int(kept.sum()) - 1)
+    minus, plus = (scale * options.sigmas * blue(side)[1] for side in (problem.minus, problem.plus))
+    piece = (max(mean - minus, problem.lower[0]), min(mean + plus, problem.upper[0]))
+    notes: tuple[str, ...] = ()
+    if scale > 1 and not kept.all():
+        count = int((~kept).sum())
+        notes = (f"S leaves out {count} imprecise input{'s' * (count > 1)}, as the PDG's cutoff prescribes.",)
+    result = _result(
+        {problem.names[0]: estimate_from(problem, 0, mean, [piece])}, chi2, problem.dof, scale, notes
+    )
+    result = replace(result, inference=Inference.of(problem, options, result))
+    return result, problem.predictions(np.array([mean]))
+
+
+def combine(table: Table, options: Options) -> Result:
+    if table.model is None and len(table.parameters) == 1:
+        return self_consistent(table, "pdg", lambda problem: _average(problem, options))
+    likelihood, minima = fit_chi2(table, "pdg")
+    problem, chi2 = likelihood.problem, float(minima.q[0])
+    scale = _scale_factor(chi2, problem.dof)
+    plain = Profiled(likelihood, minima, options, options.sigmas**2).estimates
+    # Stretching an interval makes sense only if it has one piece and no bound; otherwise the errors are scaled.
+    pieces = None
+    if not problem.bounded and all(len(estimate.intervals) == 1 for estimate in plain.values()):
+        stretched = zip(minima.theta[0], scale / problem.unit, plain.values(), strict=True)
+        pieces = [[(value - factor * e.minus, value + factor * e.plus)] for value, factor, e in stretched]
+    fit = Profiled(likelihood, minima, options, (scale * options.sigmas) ** 2, pieces)
+    result = _result(fit.estimates, chi2, problem.dof, scale, fit.notes())
+    return replace(result, correlation=fit.correlation, inference=fit)
+
+
+COMBINER = Combiner(
+    "pdg",
+    "The Particle Data Group's average, with its scale factor S",
+    combine,
+    ("Particle Data Group, Review of Particle Physics, Introduction, section 5.2 (Averages and fits)",),
+)

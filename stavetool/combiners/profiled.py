@@ -1,0 +1,140 @@
+"""Results of the methods that minimise a likelihood and cut its profile at a threshold."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from stavetool.combiners.protocol import (
+    CONTOUR_POINTS,
+    CONTOUR_PROBABILITIES,
+    Inference,
+    correlation_of,
+    estimate_from,
+)
+from stavetool.numerics.descent import Likelihood, Points, descend, norms
+from stavetool.numerics.problem import Problem, self_consistent
+from stavetool.numerics.profile import Pieces, Threshold, constant, intervals, profile
+from stavetool.numerics.search import least_squares
+from stavetool.options import Options
+from stavetool.results import Contour, Curve, Estimate
+from stavetool.table import Floats, Table
+
+
+def fit_chi2(table: Table, asymmetric: str) -> tuple[Likelihood, Points]:
+    """The χ² minima, with correlated percentages taken of the fitted values."""
+
+    def fit(problem: Problem) -> tuple[tuple[Likelihood, Points], Floats]:
+        likelihood, minima = least_squares(problem)
+        return (likelihood, minima), problem.predictions(minima.theta[0])
+
+    return self_consistent(table, asymmetric, fit)
+
+
+class Profiled(Inference):
+    """The intervals of a fit, and the further questions that its profile answers."""
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        minima: Points,
+        options: Options,
+        threshold: Threshold | float,
+        pieces: list[Pieces] | None = None,
+    ) -> None:
+        self.likelihood, self.minima = likelihood, minima
+        self.threshold = threshold if callable(threshold) else constant(threshold)
+        problem, theta = likelihood.problem, minima.theta[0]
+        every = np.arange(len(theta))
+        pieces = pieces or intervals(likelihood, minima, self.threshold, every)
+        estimates = {
+            name: estimate_from(problem, i, theta[i], pieces[i]) for i, name in enumerate(problem.names)
+        }
+        spread = minima[:1].spread()[0]
+        self.correlation = correlation_of(spread)
+        # How much wider than the plain profile's the intervals are, in q.
+        self.inflation = self.threshold(every, theta) / options.sigmas**2
+        widening = np.sqrt(self.inflation)
+        if likelihood.parts:  # the reweighted curvature overstates the precision, so go by the intervals
+            errors = np.array([e.error for e in estimates.values()]) / problem.unit / options.sigmas
+            widening = np.where(np.isfinite(errors), errors / norms(spread), widening)
+        super().__init__(
+            problem, options, estimates, (np.ones(1), theta[None], (spread * widening[:, None])[None])
+        )
+
+    def notes(self) -> tuple[str, ...]:
+        return interval_notes(self.problem, self.estimates)
+
+    def curve(self, index: int) -> Curve:
+        values = self.minima.theta[self.minima.q < self.minima.q[0] + 6, index]
+        x = self.span(index, 161)
+        ends = (
+            np.array(self.estimates[self.problem.names[index]].intervals).ravel() - self.problem.origin[index]
+        ) / self.problem.unit[index]
+        x = np.unique(
+            np.concatenate([x, values[(values > x[0]) & (values < x[-1])], ends[np.isfinite(ends)]])
+        )
+        same = np.full(len(x), index)
+        rise = profile(self.likelihood, self.minima, same, x).q - self.minima.q[0]
+        return Curve(self.outward(index, x), np.maximum(rise, 0), self.threshold(same, x), "likelihood")
+
+    def contour(self, first: int, second: int) -> Contour:
+        if self.likelihood.quadratic and not self.problem.bounded:
+            return super().contour(first, second)
+        points = int(np.clip(math.sqrt(3e6 / self.likelihood.cost), 15, CONTOUR_POINTS))
+        pair, best = [first, second], self.minima[:1]
+        x, y = self.span(first, points), self.span(second, points)
+        grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+        spread = self.spreads[0]
+        errors = norms(spread[pair])
+        theta = (
+            best.theta
+            + (grid - best.theta[:, pair])
+            / errors
+            @ np.linalg.pinv(spread[pair] / errors[:, None]).T
+            @ spread.T
+        )
+        theta[:, pair] = grid
+        free = ~np.isin(np.arange(theta.shape[1]), pair)
+        found = descend(
+            self.likelihood, theta, best.strain.repeat(len(theta), 0), free, tolerance=1e-4, iterations=50
+        )
+        inflation = float(self.inflation[pair].mean())
+        levels = tuple((-2 * math.log1p(-p) * inflation, p) for p in CONTOUR_PROBABILITIES)
+        rise = np.clip(found.q - best.q, 0, 1e6).reshape(points, points)
+        names = (self.problem.names[first], self.problem.names[second])
+        return Contour(names, self.outward(first, x), self.outward(second, y), rise, levels)
+
+    def tension(self, wider: Problem, row: int) -> float:
+        if (
+            (self.problem.linear and wider.linear)
+            or self.likelihood.extra is not None
+            or (self.inflation != 1).any()
+        ):
+            return super().tension(wider, row)
+        return math.sqrt(max(least_squares(wider)[1].q[0] - self.minima.q[0], 0))
+
+
+def interval_notes(problem: Problem, estimates: Mapping[str, Estimate]) -> tuple[str, ...]:
+    notes = []
+    for parameter in problem.table.free_parameters:
+        estimate = estimates[parameter.name]
+        which = f"The interval of {parameter.name}" if len(estimates) > 1 else "The interval"
+        low, high = estimate.intervals[0][0], estimate.intervals[-1][1]
+        if len(estimate.intervals) > 1:
+            notes.append(
+                f"{which} has {len(estimate.intervals)} pieces: the likelihood has minima of similar depth."
+            )
+        if math.isinf(low) or math.isinf(high):
+            side = (
+                "either side"
+                if math.isinf(low) and math.isinf(high)
+                else "the low side"
+                if math.isinf(low)
+                else "the high side"
+            )
+            notes.append(f"{which} has no end on {side}: the data do not limit it there.")
+        for end, bound in ((low, parameter.min), (high, parameter.max)):
+            if math.isfinite(bound) and abs(end - bound) <= 1e-9 * estimate.error:
+                notes.append(f"{which} stops at its bound, {bound:g}.")
+    return tuple(notes)

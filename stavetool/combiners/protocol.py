@@ -1,0 +1,171 @@
+"""What a combiner is, and the Gaussian answers that any result can give to further questions."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stavetool.numerics.densities import GaussianSum
+from stavetool.numerics.descent import norms
+from stavetool.numerics.distributions import log_sum_exp
+from stavetool.numerics.problem import Problem
+from stavetool.options import Options
+from stavetool.results import Band, Contour, Curve, Estimate, Result
+from stavetool.table import Floats, Table
+
+# One and two sigma's worth of probability; a rise of 1 holds only 39.3% in two dimensions.
+CONTOUR_PROBABILITIES = (math.erf(math.sqrt(0.5)), math.erf(math.sqrt(2)))
+CONTOUR_POINTS = 61
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """A method. `combine` gets a table without its excluded rows, and with the options already applied."""
+
+    name: str
+    summary: str
+    combine: Callable[[Table, Options], Result]
+    citations: tuple[str, ...] = ()
+    quick: bool = True  # fast enough to rerun without each measurement
+
+
+def per_parameter(problem: Problem, figures: Sequence[Any]) -> Any:
+    """For `details`: the one parameter's figure, or the figures of several by name."""
+    return figures[0] if len(figures) == 1 else dict(zip(problem.names, figures, strict=True))
+
+
+def correlation_of(spread: Floats) -> Floats:
+    """The correlation matrix of the covariance spread · spreadᵀ."""
+    unit = spread / np.maximum(norms(spread), 1e-300)[:, None]
+    correlation = np.clip(unit @ unit.T, -1, 1)
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def estimate_from(problem: Problem, index: int, value: float, pieces: list[tuple[float, float]]) -> Estimate:
+    """An estimate in the table's units from one in the engine's."""
+    origin, unit = float(problem.origin[index]), float(problem.unit[index])
+    low, high = min(pieces, key=lambda piece: max(piece[0] - value, value - piece[1]))
+    return Estimate(
+        origin + unit * float(value),
+        unit * max(float(value - low), 0.0),
+        unit * max(float(high - value), 0.0),
+        tuple((origin + unit * float(low), origin + unit * float(high)) for low, high in pieces),
+    )
+
+
+class Inference:
+    """The parameters as a weighted sum of Gaussians (weights, means, covariance roots), in the engine's units.
+
+    Methods that know better than that override what they can.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        options: Options,
+        estimates: Mapping[str, Estimate],
+        gaussians: tuple[Floats, Floats, Floats],
+    ) -> None:
+        self.problem, self.options, self.estimates = problem, options, estimates
+        self.weights, self.means, self.spreads = gaussians
+
+    @classmethod
+    def of(cls, problem: Problem, options: Options, result: Result) -> "Inference":
+        """One Gaussian with a result's values, errors and correlation."""
+        estimates = [result.parameters[name] for name in problem.names]
+        values, vectors = np.linalg.eigh(
+            np.eye(len(estimates)) if result.correlation is None else result.correlation
+        )
+        errors = np.array([e.error for e in estimates]) / problem.unit / options.sigmas
+        spread = errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+        mean = problem.inward(np.array([e.value for e in estimates]))
+        return cls(problem, options, result.parameters, (np.ones(1), mean[None], spread[None]))
+
+    def span(self, index: int, points: int, margin: float = 2.2) -> Floats:
+        """Values of one parameter that show its whole interval and what lies around it."""
+        problem, estimate = self.problem, self.estimates[self.problem.names[index]]
+        widths = [w for w in (estimate.minus, estimate.plus) if 0 < w < math.inf]
+        error = max(widths, default=float(norms(self.spreads[0, index]) * problem.unit[index]))
+        ends = np.array(
+            [end for piece in estimate.intervals for end in piece if math.isfinite(end)] + [estimate.value]
+        )
+        reach = (margin + 1) * error / min(self.options.sigmas, 2) - error / 2
+        low, high = (
+            (end - problem.origin[index]) / problem.unit[index]
+            for end in (ends.min() - reach, ends.max() + reach)
+        )
+        return np.linspace(max(low, problem.lower[index]), min(high, problem.upper[index]), points)
+
+    def outward(self, index: int, values: Floats) -> Floats:
+        return np.asarray(self.problem.origin[index] + self.problem.unit[index] * values)
+
+    def marginal(self, index: int) -> GaussianSum:
+        return GaussianSum(self.weights, self.means[:, index], norms(self.spreads[:, index]))
+
+    def curve(self, index: int) -> Curve:
+        marginal = self.marginal(index)
+        x = marginal.grid(4.5, 201)
+        height = marginal.log_density(x)
+        cut = marginal.log_density(np.array(marginal.densest(self.options.cl)[0][:1]))
+        threshold = np.full(len(x), 2 * (height.max() - cut[0]))
+        return Curve(self.outward(index, x), 2 * (height.max() - height), threshold, "density")
+
+    def contour(self, first: int, second: int) -> Contour:
+        pair = [first, second]
+        widths = norms(self.spreads[:, pair])
+        ends = zip(
+            (self.means[:, pair] - 3.5 * widths).min(0),
+            (self.means[:, pair] + 3.5 * widths).max(0),
+            strict=True,
+        )
+        x, y = (np.linspace(low, high, 4 * CONTOUR_POINTS) for low, high in ends)
+        terms = []
+        for weight, mean, spread, width in zip(
+            self.weights, self.means[:, pair], self.spreads[:, pair], widths, strict=True
+        ):
+            rho = np.clip(correlation_of(spread)[0, 1], -1 + 1e-9, 1 - 1e-9)
+            u, v = (x - mean[0]) / width[0], (y[:, None] - mean[1]) / width[1]
+            log_scale = math.log(weight + 1e-300) - np.log(width).sum() - math.log1p(-rho * rho) / 2
+            terms.append(log_scale - (u * u - 2 * rho * u * v + v * v) / (2 - 2 * rho * rho))
+        return self.density_contour(first, second, x, y, log_sum_exp(np.array(terms), axis=0))
+
+    def density_contour(self, first: int, second: int, x: Floats, y: Floats, log_density: Floats) -> Contour:
+        rise = 2 * (log_density.max() - log_density)
+        ranked = np.sort(rise.ravel())
+        held = np.exp(-ranked / 2).cumsum()
+        levels = tuple((float(np.interp(p * held[-1], held, ranked)), p) for p in CONTOUR_PROBABILITIES)
+        names = (self.problem.names[first], self.problem.names[second])
+        return Contour(names, self.outward(first, x), self.outward(second, y), rise, levels)
+
+    def component_bands(self, x: Floats) -> list[Band]:
+        """Each Gaussian's curve, with its errors propagated linearly."""
+        with np.errstate(all="ignore"):
+            values, jacobian = self.problem.model_at(x).with_jacobian(self.means)
+            errors = norms(jacobian.mT @ self.spreads) * self.options.sigmas
+        return [Band(x, value, error, error) for value, error in zip(values, errors, strict=True)]
+
+    def band(self, x: Floats) -> Band:
+        bands = self.component_bands(x)
+        values = np.array([band.value for band in bands])
+        mean = self.weights @ values
+        errors = np.hypot([band.plus for band in bands], (values - mean) * self.options.sigmas)
+        error = norms(errors.T * np.sqrt(self.weights))
+        return Band(x, mean, error, error)
+
+    def surprises(self, wider: Problem, row: int) -> tuple[Floats, Floats]:
+        """For each Gaussian, the pull of `row` given the other rows, and the pull's error from the parameters."""
+        with np.errstate(all="ignore"):
+            theta = wider.inward(self.problem.outward(self.means))
+            residuals, jacobian = wider.residuals(theta)
+        given = wider.covariance.quoted.solve(np.eye(1, len(wider.covariance), row)[None])[0, 0]
+        given /= math.sqrt(given[row])
+        slopes = (jacobian @ given * self.problem.unit / wider.unit)[:, None]
+        return residuals @ given, norms((slopes @ self.spreads)[:, 0])
+
+    def tension(self, wider: Problem, row: int) -> float:
+        """In sigmas, how far the result is from a further row, which `wider` has and the fit had not."""
+        pulls, errors = self.surprises(wider, row)
+        return GaussianSum(self.weights, pulls, np.hypot(1, errors)).significance_of(0.0)

@@ -1,0 +1,127 @@
+"""Pseudo-experiments of the gamma-variance model, and the statistics of their fits."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stavetool.numerics.gamma_variance import GammaVariance
+from stavetool.numerics.toy_fits import ToyFitter
+from stavetool.table import Floats
+
+CHUNK = 30_000  # array elements at a time, so that the work stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """Draws more extreme toys: Gaussian effects `widened`, and gamma shapes lowered by `softened`."""
+
+    widened: float = 1.0
+    softened: float = 0.0
+
+
+@dataclass(frozen=True)
+class Draws:
+    statistic: Floats
+    control: Floats  # the same toys' statistic with exactly known errors: χ² distributed, before any tilt
+    softness: Floats  # Σ exposure · ln(gamma variate), all that the tilt of the shapes depends on
+
+
+class Toys:
+    """Toys at fitted strains, for the goodness of fit or, with `tested`, for one parameter's value.
+
+    A parameter's toys are conditioned on each part's fitted variance: see docs/methods.md.
+    """
+
+    def __init__(
+        self, parts: GammaVariance, design: Floats, strain: Floats, tested: int | None = None
+    ) -> None:
+        self.parts, self.covariance, self.tested = parts, parts.covariance, tested
+        self.scales = (parts.rest * (1 + strain))[None]
+        self.precision = self.covariance.inverse(self.scales)
+        self.roots = np.sqrt(self.covariance.per_effect(self.scales))
+        if tested is not None:
+            design = np.vstack([np.delete(design, tested, axis=0), design[tested]])
+        # An orthonormal basis, in which the tested direction comes last.
+        weight = np.sqrt(self.precision.diagonal[0])
+        design = np.linalg.qr((design * weight).T)[0].T / weight
+        gram = self.precision.solve(design[None])[0] @ design.T
+        self.design = np.linalg.solve(np.linalg.cholesky(gram), design)
+        self.solved_design = self.precision.solve(self.design[None])[0]
+        self.directions = self.covariance.project(self.solved_design) * self.roots
+        self.dof = len(self.covariance) - len(design) if tested is None else 1
+        self.free = ToyFitter(parts, self.design)
+        self.held = ToyFitter(parts, self.design[:-1])
+
+    @cached_property
+    def exposure(self) -> Floats:
+        """How much of each part's variance the statistic sees."""
+        if self.tested is None:
+            seen = self.precision.effect_diagonal() * self.roots[0] ** 2 - (self.directions**2).sum(0)
+        else:
+            seen = self.directions[-1] ** 2
+        return np.maximum(self.covariance.by_part(seen[None])[0], 1e-12)
+
+    @property
+    def cost(self) -> float:
+        """The rough work of one toy, in the units of `Covariance.cost`."""
+        fits = 1 if self.tested is None else 1.5
+        return self.covariance.cost * fits * (1 + len(self.design) / 4) * (1 if self.parts.exact else 2)
+
+    @cached_property
+    def softest(self) -> float:
+        shapes = self.covariance.nu / 2
+        return float((np.maximum(shapes - np.maximum(0.03, shapes / 20), 0) / self.exposure).min())
+
+    def log_density(self, tilt: Tilt, control: Floats, softness: Floats) -> Floats:
+        """The logarithm of a tilt's density over the true one."""
+        density = control / 2 * (1 - tilt.widened**-2) - self.dof * math.log(tilt.widened)
+        if tilt.softened:
+            shapes = self.covariance.nu / 2
+            pairs = zip(shapes.tolist(), (shapes - tilt.softened * self.exposure).tolist(), strict=True)
+            density += sum(math.lgamma(a) - math.lgamma(b) for a, b in pairs) - tilt.softened * softness
+        return density
+
+    def draw(
+        self, rng: np.random.Generator, count: int, tilt: Tilt = Tilt(), enough: float = -np.inf
+    ) -> Draws:
+        """Draw and fit. A goodness-of-fit statistic below `enough` is only known to be below it."""
+        width = max(int(CHUNK / len(self.covariance.effect_parts)), 1 if len(self.covariance) > 100 else 500)
+        with np.errstate(all="ignore"):
+            chunks = [
+                self._chunk(rng, min(width, count - done), tilt, enough) for done in range(0, count, width)
+            ]
+        return Draws(*(np.concatenate(column) for column in zip(*chunks, strict=True)))
+
+    def _chunk(
+        self, rng: np.random.Generator, count: int, tilt: Tilt, enough: float
+    ) -> tuple[Floats, Floats, Floats]:
+        covariance, parts = self.covariance, self.parts
+        effects = rng.standard_normal((count, len(covariance.effect_parts)))
+        shapes = covariance.nu / 2 - tilt.softened * self.exposure
+        gammas = np.maximum(rng.standard_gamma(shapes, (count, len(shapes))), 1e-80)
+        if self.tested is None:
+            effects *= tilt.widened
+            data = covariance.spread(effects * self.roots)
+            fitted = data @ self.solved_design.T
+            control = np.vecdot(data, self.precision.solve(data[None])[0]) - np.vecdot(fitted, fitted)
+        else:
+            along = effects @ self.directions[-1]
+            if tilt.widened != 1:
+                effects += np.outer(along * (tilt.widened - 1), self.directions[-1])
+            control = (along * tilt.widened) ** 2
+        squares = covariance.by_part(effects * effects)
+        strain, scales = squares / (2 * gammas), self.scales
+        if self.tested is not None:
+            scales = scales * parts.weight / (squares + 2 * gammas)
+            data = covariance.spread(effects * np.sqrt(covariance.per_effect(scales)))
+        rest = scales * (2 / parts.weight) * gammas
+        if self.tested is None:
+            statistic = self.free.fit(data, rest, strain, enough).q
+        else:
+            held = self.held.fit(data, rest, strain)
+            if len(self.held.design):
+                data += held.theta @ self.held.design
+            statistic = held.q - self.free.fit(data, rest, held.strain).q
+        return np.maximum(statistic, 0), np.maximum(control, 0), np.log(gammas) @ self.exposure

@@ -1,0 +1,1 @@
+"""What reruns the combiners: whole analyses, leave-one-out, scans and toy studies."""

@@ -1,0 +1,121 @@
+"""Each method's result against what it did not use: the reference, excluded measurements, other x."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from stavetool.combiners import Inference
+from stavetool.errors import StaveError
+from stavetool.numerics.descent import norms
+from stavetool.numerics.problem import Problem
+from stavetool.numerics.starts import linearised
+from stavetool.options import Options
+from stavetool.results import Column, Estimate, Listing
+from stavetool.studies.residuals import Residuals
+from stavetool.table import Floats, Indices, Table
+
+MOST_COMPARED = 100
+
+
+def _comparable(table: Table) -> Indices:
+    """The excluded rows that the fit says something about."""
+    known = {parameter.name for parameter in table.included.parameters}
+    return np.array(
+        [r for r in np.flatnonzero(table.excluded) if table.model or table.quantities[r] in known], np.intp
+    )
+
+
+def _with_rows(table: Table, rows: Indices, inference: Inference) -> Problem:
+    """The fitted problem with excluded rows after its measurements."""
+    wider = table.take(np.append(np.flatnonzero(~table.excluded), rows))
+    problem = inference.problem
+    if problem.table.fitted is not None:
+        bare = Problem(_uncorrelated(wider), problem.asymmetric)
+        wider = replace(
+            wider, fitted=bare.predictions(bare.inward(problem.outward(inference.weights @ inference.means)))
+        )
+    return Problem(wider, problem.asymmetric)
+
+
+def _uncorrelated(table: Table) -> Table:
+    return replace(table, sources=tuple(replace(source, blocks=()) for source in table.sources))
+
+
+def _signed_tension(inference: Inference, wider: Problem, row: int) -> float:
+    """Positive where the row lies above the result."""
+    return math.copysign(inference.tension(wider, row), -np.median(inference.surprises(wider, row)[0]))
+
+
+def _row_tension(table: Table, row: int, inference: Inference) -> float | None:
+    try:
+        return _signed_tension(inference, _with_rows(table, np.array([row]), inference), len(table.included))
+    except StaveError:  # such as a superseded result that is fully correlated with its successor
+        return None
+
+
+def pulls(table: Table, fit: Residuals) -> Floats:
+    """Every row's pull. An excluded row's error adds to the fit's, where an included one's loses it."""
+    result = np.full(len(table), np.nan)
+    result[~table.excluded] = fit.pulls
+    rows = _comparable(table)
+    chi2 = Inference(fit.problem, Options(), {}, (np.ones(1), fit.theta[None], fit.spread[None]))
+    if table.correlated:
+        result[rows[:MOST_COMPARED]] = [_row_tension(table, row, chi2) for row in rows[:MOST_COMPARED]]
+    elif len(rows):
+        wider = _with_rows(table, rows, chi2)
+        residuals, jacobian = linearised(wider, wider.inward(fit.problem.outward(fit.theta)))
+        errors = np.hypot(1, norms(jacobian.T * (fit.problem.unit / wider.unit) @ fit.spread))
+        result[rows] = (-residuals / errors)[fit.rows : fit.rows + len(rows)]
+    return result
+
+
+def comparisons(table: Table, inferences: Mapping[str, Inference]) -> Iterator[Listing]:
+    methods = tuple(Column(method, method, "sigma") for method in inferences)
+    columns = (Column("name", "name", "text"), Column("value", "value", "estimate"), *methods)
+    note = "The difference from each method's result in sigmas, positive above it."
+    reference = table.reference
+    if reference and all(reference.parameter in inference.problem.names for inference in inferences.values()):
+        tensions = []
+        for inference in inferences.values():
+            problem, estimate = inference.problem, inference.estimates[reference.parameter]
+            # An exact prediction is one whose error is too small to matter.
+            least = 1e-4 * min((e for e in (estimate.minus, estimate.plus) if 0 < e < math.inf), default=1e-4)
+            wider = Problem(
+                problem.table, problem.asymmetric, (replace(reference, error=max(reference.error, least)),)
+            )
+            try:
+                tensions.append(_signed_tension(inference, wider, len(wider.covariance) - 1))
+            except StaveError:
+                tensions.append(math.nan)
+        row = (reference.name, Estimate(reference.value, reference.error, reference.error), *tensions)
+        yield Listing("reference", "Against the reference", columns, (row,), note)
+    if len(rows := _comparable(table)):
+        plus, minus = table.errors()
+        listed = tuple(
+            (
+                table.labels[row],
+                Estimate(float(table.values[row]), float(minus[row]), float(plus[row])),
+                *(_row_tension(table, row, inference) for inference in inferences.values()),
+            )
+            for row in rows[:MOST_COMPARED].tolist()
+        )
+        cut = f" Only the first {MOST_COMPARED} are compared." * (len(rows) > MOST_COMPARED)
+        yield Listing("excluded", "Excluded measurements", columns, listed, note + cut)
+
+
+def predictions(positions: tuple[float, ...], inferences: Mapping[str, Inference]) -> Listing:
+    bands = {method: inference.band(np.array(positions)) for method, inference in inferences.items()}
+    rows = tuple(
+        (x, method, Estimate(*map(float, figures)) if math.isfinite(figures[0]) else None)
+        for index, x in enumerate(positions)
+        for method, band in bands.items()
+        for figures in [(band.value[index], band.minus[index], band.plus[index])]
+    )
+    columns = (
+        Column("x", "x", "exact"),
+        Column("method", "method", "text"),
+        Column("estimate", "curve", "estimate"),
+    )
+    return Listing("predictions", "Predictions", columns, rows)

@@ -1,0 +1,122 @@
+"""Plain sentences on what the data say and on what was assumed about them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from stavetool.numerics.covariance import decompose
+from stavetool.numerics.distributions import goodness
+from stavetool.results import Result
+from stavetool.studies.residuals import Residuals
+from stavetool.table import Table
+
+TENSION = 2.0  # sigmas; below it the data count as consistent
+
+
+def _listed(names: Sequence[str], most: int = 4) -> str:
+    shown = list(names) if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def _figure(number: float) -> str:
+    return f"{number:.1f}" if number < 1e6 else f"{number:.2g}"
+
+
+def _driver(fit: Residuals) -> Iterator[str]:
+    if fit.problem.dof < 2:
+        return
+    worst, second = np.argsort(-fit.reliefs, kind="stable")[:2] if fit.rows > 1 else (0, 0)
+    rest = goodness(fit.chi2 - fit.reliefs[worst], fit.problem.dof - 1).significance or 0.0
+    labels, whole = fit.table.labels, fit.gof.significance or 0.0
+    rival = goodness(fit.chi2 - fit.reliefs[second], fit.problem.dof - 1).significance or 0.0
+    if rest < TENSION and rival < TENSION and worst != second:
+        yield f"Without either {labels[worst]} or {labels[second]} the rest would agree."
+    elif rest < TENSION:
+        yield f"{labels[worst]} drives that: without it the rest agree."
+    elif rest < 0.7 * whole:
+        yield f"{labels[worst]} adds most to that, but without it {_figure(rest)} sigma remain."
+    else:
+        yield "No single input explains that."
+    if rest >= TENSION and fit.between_groups:
+        between = goodness(*fit.between_groups).significance or 0.0
+        if between > TENSION:
+            yield f"The groups differ from each other at {_figure(between)} sigma."
+
+
+def _agreement(fit: Residuals) -> Iterator[str]:
+    gof, curve = fit.gof, fit.table.model is not None
+    if gof.significance is None or gof.p_value is None:
+        yield "There are no degrees of freedom, so nothing tests the errors."
+        return
+    figures = f"χ² = {_figure(fit.chi2)} for {gof.dof} degree{'s' * (gof.dof != 1)} of freedom"
+    if gof.significance >= TENSION:
+        subject = "The data and one curve" if curve else "The inputs"
+        yield f"{subject} disagree at {_figure(gof.significance)} sigma with the errors as quoted ({figures})."
+        yield from _driver(fit)
+    elif gof.p_value > 0.995 and fit.problem.dof > 2:
+        yield f"The data scatter far less than their errors ({figures}): a correlation may be missing."
+    else:
+        yield f"{'The curve describes the data' if curve else 'The inputs agree'} ({figures})."
+
+
+def _missed_components(results: Mapping[str, Result]) -> Iterator[str]:
+    for method, mixture in results.items():
+        for name in mixture.parameters if mixture.components else ():
+            values = [component.parameters[name].value for component in mixture.components]
+            missing = [
+                other
+                for other, result in results.items()
+                if not result.components
+                and name in result.parameters
+                and not any(
+                    low <= value <= high
+                    for value in values
+                    for low, high in result.parameters[name].intervals
+                )
+            ]
+            if missing:
+                which = f" of {name}" if len(mixture.parameters) > 1 else ""
+                verb = "intervals{} contain" if len(missing) > 1 else "interval{} contains"
+                none = "neither" if len(values) == 2 else "none"
+                yield f"The {_listed(missing, 6)} {verb.format(which)} {none} of the {len(values)} values that {method} finds."
+                return
+
+
+def _negative_weights(fit: Residuals) -> Iterator[str]:
+    if fit.table.model is not None or len(fit.theta) > 1:
+        return
+    negative = [fit.table.labels[row] for row in np.flatnonzero(fit.weights[0] < -0.005)]
+    if negative:
+        outside = not fit.table.values.min() <= fit.problem.outward(fit.theta)[0] <= fit.table.values.max()
+        yield (
+            f"{_listed(negative)} {'have negative weights' if len(negative) > 1 else 'has a negative weight'}"
+            f"{', which puts the average outside the inputs' * outside}. That is no fault: an input that shares "
+            "most of its error with a more precise one shows which way the shared error went."
+        )
+
+
+def findings(fit: Residuals, results: Mapping[str, Result]) -> tuple[str, ...]:
+    return (*_agreement(fit), *_missed_components(results), *_negative_weights(fit))
+
+
+def assumptions(table: Table) -> tuple[str, ...]:
+    kinds: dict[str, list[str]] = {}
+    for source in table.sources:
+        if source.blocks:
+            kinds.setdefault(source.assumption, []).append(source.name)
+    wording = {"full": "fully", "group": "fully within each group", "pairs": "for the pairs given"}
+    how = [
+        f"{_listed(names)} {wording.get(kind, f'by {kind}' if kind[-1].isdigit() else 'by the matrix given')}"
+        for kind, names in kinds.items()
+    ]
+    rest = " All other errors are uncorrelated." if any(not source.blocks for source in table.sources) else ""
+    sentences = [f"Correlated: {'; '.join(how)}.{rest}" if how else "All errors are taken as uncorrelated."]
+    if indefinite := decompose(table).indefinite:
+        sentences.append(
+            f"The correlations of {_listed(indefinite)} have negative eigenvalues and are used as given; the total is valid."
+        )
+    if relative := [source.name for source in table.sources if source.follows_fit]:
+        sentences.append(
+            f"Percentages in {_listed(relative)} are of the fitted value, which avoids Peelle's bias."
+        )
+    return tuple(sentences)

@@ -1,0 +1,119 @@
+"""How each measurement sits in the χ² fit: its weight, its pull and its share of the tension."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stavetool.combiners.profiled import fit_chi2
+from stavetool.numerics.covariance import source_sizes
+from stavetool.numerics.descent import norms
+from stavetool.numerics.distributions import goodness
+from stavetool.numerics.starts import linearised
+from stavetool.table import Floats, Indices, Source, Table
+
+
+class Residuals:
+    """The fit linearised at its minimum. Arrays run over the measurements, in units of their errors."""
+
+    def __init__(self, table: Table, asymmetric: str) -> None:
+        likelihood, minima = fit_chi2(table, asymmetric)
+        self.problem, self.table, self.rows = likelihood.problem, likelihood.problem.table, len(table)
+        self.theta, self.spread = minima.theta[0], minima[:1].spread()[0]
+        self.gof = goodness(minima.q[0], self.problem.dof)
+        self.chi2, self.precision = float(minima.q[0]), self.problem.covariance.quoted
+        residuals, jacobian = linearised(self.problem, self.theta)
+        self.misfit = -residuals  # measured minus fitted
+        self.levers = self.spread.T @ jacobian  # how far the fit moves at each row, per error of the fit
+        solved = self.precision.solve(np.vstack([self.misfit, self.levers])[None])[0]
+        self.solved_misfit, self.solved_levers = solved[0], solved[1:]
+
+    @cached_property
+    def pulls(self) -> Floats:
+        """Each residual over its own error, which is smaller than the measurement's: the fit follows it."""
+        variance = (1 - (self.levers**2).sum(0))[: self.rows]
+        return self.misfit[: self.rows] / np.sqrt(np.where(variance > 1e-12, variance, np.nan))
+
+    @cached_property
+    def reliefs(self) -> Floats:
+        """The fall in χ² when each measurement is left out."""
+        diagonal = self.precision.diagonal[0]
+        free = diagonal - (self.solved_levers**2).sum(0)
+        return (self.solved_misfit**2 / np.where(free > 1e-12 * diagonal, free, np.inf))[: self.rows]
+
+    @cached_property
+    def responses(self) -> Floats:
+        """(parameter, row): the shift of each parameter when a row moves by its error."""
+        return np.asarray(self.spread @ self.solved_levers * self.problem.unit[:, None])
+
+    @cached_property
+    def weights(self) -> Floats:
+        """(parameter, measurement): the derivative of each parameter by each value."""
+        return self.responses[:, : self.rows] / self.problem.errors
+
+    @cached_property
+    def errors(self) -> Floats:
+        return norms(self.spread) * self.problem.unit
+
+    def variance_shares(self, source: Source) -> Floats:
+        """wᵀ C_s w over the whole variance, per parameter. An indefinite matrix can make it negative."""
+        shifts = np.zeros((len(self.theta), self.rows))
+        shifts[:, source.rows] = source_sizes(self.table, source, self.problem.errors)
+        shifts *= self.responses[:, : self.rows] / self.errors[:, None]
+        shares = (shifts**2).sum(1)
+        for block in source.blocks:
+            inside, rho = shifts[:, block.rows], block.correlation
+            own = (inside**2).sum(1)
+            shares += (
+                np.vecdot(inside @ rho, inside) - own
+                if isinstance(rho, np.ndarray)
+                else rho * (inside.sum(1) ** 2 - own)
+            )
+        return np.asarray(shares)
+
+    def correlation(self, rows: Indices) -> Floats:
+        """The correlation matrix of these measurements."""
+        covariance = self.problem.covariance
+        if not covariance.panels:
+            return np.eye(len(rows))
+        effects = covariance.project(np.equal.outer(rows, np.arange(len(covariance))).astype(float))
+        return np.clip(effects @ effects.T, -1, 1)
+
+    @cached_property
+    def groups(self) -> dict[str, Indices]:
+        members: dict[str, list[int]] = {}
+        for row, group in enumerate(self.table.groups):
+            if group:
+                members.setdefault(group, []).append(row)
+        return {group: np.array(rows) for group, rows in members.items()}
+
+    def chi2_of(self, rows: Indices) -> float:
+        """These measurements' χ² about the common fit."""
+        misfit = self.misfit[rows]
+        if not self.problem.covariance.panels:
+            return float(misfit @ misfit)
+        alone = np.isin(np.arange(len(self.misfit)), rows)
+        precision = self.problem.covariance.inverse(extra=np.where(alone, 0, 1e30))
+        return float(self.misfit * alone @ precision.solve((self.misfit * alone)[None, None])[0, 0])
+
+    @cached_property
+    def between_groups(self) -> tuple[float, int] | None:
+        """The fall in χ², and its degrees of freedom, when each group gets parameters of its own."""
+        if (
+            len(self.groups) < 2
+            or len(self.groups) * self.levers.size > 2e7
+            or len(self.groups) * len(self.theta) > 1000
+        ):
+            return None
+        masks = np.zeros((len(self.groups), len(self.misfit)))
+        for mask, rows in zip(masks, self.groups.values(), strict=True):
+            mask[rows] = 1
+        design = np.vstack([self.levers, (masks[:, None] * self.levers).reshape(-1, len(self.misfit))])
+        design /= np.maximum(norms(design), 1e-300)[:, None]
+        values, vectors = np.linalg.eigh(self.precision.solve(design[None])[0] @ design.T)
+        seen = values > 1e-11 * values[-1]
+        dof = int(seen.sum()) - len(self.theta)
+        return (
+            (float(((vectors.T @ design @ self.solved_misfit)[seen] ** 2 / values[seen]).sum()), dof)
+            if dof > 0
+            else None
+        )
