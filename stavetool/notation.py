@@ -1,0 +1,181 @@
+"""How numbers and labels are written for people. Rounding is half up, in decimal.
+
+Every function returns plain text such as `(1.07 +0.08 -0.07)e-22`, which `to_tex` can typeset.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from decimal import ROUND_HALF_UP, Context, Decimal
+from statistics import median_low
+
+from stavetool.results import Estimate
+
+ROUNDINGS = ("default", "pdg")
+POWER = re.compile(r"e(-?\d+)")
+ASYMMETRIC = re.compile(r" \+([\d.∞]+) -([\d.∞]+)")
+
+_EXACT = Context(prec=1000, rounding=ROUND_HALF_UP)  # any double, written out in full
+_GUARD_DIGITS = 7
+# Control codes, line separators, lone surrogates, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters spelt out."""
+    return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else ascii(match[0])[1:-1], text)
+
+
+def shorten(text: str, most: int) -> str:
+    """Cut from the middle, because similar names tend to differ at their ends."""
+    tail = most // 3
+    return text if len(text) <= most else text[: most - tail - 1] + "…" + text[len(text) - tail :]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _decimal(number: float) -> Decimal:
+    return Decimal(repr(float(number)))
+
+
+def _round(number: float, place: int) -> Decimal:
+    """Round to a multiple of 10**place. The first pass keeps a tie a tie despite floating-point noise."""
+    clean = _EXACT.quantize(_decimal(number), Decimal(1).scaleb(place - _GUARD_DIGITS))
+    return _EXACT.quantize(clean, Decimal(1).scaleb(place))
+
+
+def fixed(number: float, place: int, power: int = 0) -> str:
+    """The number rounded at 10**place, in units of 10**power."""
+    if not math.isfinite(number):
+        return "?" if math.isnan(number) else "∞" if number > 0 else "-∞"
+    rounded = _EXACT.scaleb(_round(number, place), -power)
+    return f"{rounded if rounded else rounded.copy_abs():f}"
+
+
+def last_place(error: float, rounding: str = "default") -> int:
+    """The power of ten of the last digit that is kept of a positive error."""
+    digits = Decimal(f"{error:.9e}")
+    first = digits.adjusted()
+    return first if digits.scaleb(2 - first) >= (355 if rounding == "pdg" else 995) else first - 1
+
+
+def _magnitude(*numbers: float) -> int:
+    return max((_decimal(n).adjusted() for n in numbers if n and math.isfinite(n)), default=0)
+
+
+def _errors_and_place(estimate: Estimate, rounding: str) -> tuple[float, float, int]:
+    minus, plus = estimate.minus, estimate.plus
+    if rounding == "pdg" and abs(plus - minus) < 0.1 * estimate.error:
+        minus = plus = estimate.error
+    errors = [error for error in (minus, plus) if 0 < error < math.inf]
+    # An estimate that sits on a bound has an error of almost 0 on that side, which sets no precision.
+    telling = [error for error in errors if error > 1e-6 * max(errors)]
+    return minus, plus, last_place(min(telling), rounding) if telling else _magnitude(estimate.value) - 3
+
+
+def _power(magnitude: int, place: int, common: int | None = None) -> int:
+    """The power of ten to factor out: the common one if it is near, and none for everyday sizes."""
+    if common is not None and abs(magnitude - common) <= 4:
+        return common
+    return 0 if magnitude >= -3 and (place <= 1 or magnitude <= 5) else magnitude
+
+
+def common_power(estimates: Iterable[Estimate]) -> int:
+    """One power of ten for estimates that are read side by side."""
+    powers = [_power(_magnitude(e.value, e.error), _errors_and_place(e, "default")[2]) for e in estimates]
+    return median_low(powers or [0])
+
+
+def _times(text: str, power: int) -> str:
+    return text if not power else f"({text})e{power}" if " " in text else f"{text}e{power}"
+
+
+def estimate_text(estimate: Estimate, rounding: str = "default", power: int | None = None) -> str:
+    """`80.407 ± 0.017` or `80.399 +0.015 -0.016`. The smaller error sets the last digit."""
+    minus, plus, place = _errors_and_place(estimate, rounding)
+    power = _power(_magnitude(estimate.value, minus, plus), place, power)
+    value, down, up = (fixed(number, place, power) for number in (estimate.value, minus, plus))
+    return _times(f"{value} ± {up}" if up == down else f"{value} +{up} -{down}", power)
+
+
+def interval_texts(estimate: Estimate, rounding: str = "default", power: int | None = None) -> list[str]:
+    """Each piece of the interval, with more digits than the estimate where a piece is that narrow."""
+    minus, plus, place = _errors_and_place(estimate, rounding)
+    power = _power(_magnitude(estimate.value, minus, plus), place, power)
+    halves = [high / 2 - low / 2 for low, high in estimate.intervals]
+    place = min([place, *(last_place(half, rounding) + 1 for half in halves if 0 < half < math.inf)])
+    return [
+        _times(f"{fixed(low, place, power)} to {fixed(high, place, power)}", power)
+        for low, high in estimate.intervals
+    ]
+
+
+def size_text(size: float, rounding: str = "default", power: int | None = None) -> str:
+    """An error or a shift on its own."""
+    if not size or not math.isfinite(size):
+        return fixed(size, 0)
+    place = last_place(abs(size), rounding)
+    power = _power(_magnitude(float(_round(size, place))), place, power)
+    return _times(fixed(size, place, power), power)
+
+
+def exact_text(number: float) -> str:
+    """An input, with the digits that it was given."""
+    return re.sub(r"e\+?(-?)0*", r"e\1", repr(float(number) + 0.0).removesuffix(".0"))
+
+
+def number_text(number: float) -> str:
+    """A pure number, such as a χ², a weight or a correlation."""
+    magnitude = _magnitude(number) if number else -1
+    if magnitude >= 7:
+        return _times(fixed(number, magnitude - 3, magnitude), magnitude)
+    return fixed(number, -3 if magnitude < 0 else -2 if magnitude < 2 else -1)
+
+
+def sigma_text(sigmas: float) -> str:
+    return size_text(sigmas) if abs(sigmas) >= 1e6 else fixed(sigmas, -1)
+
+
+def probability_text(p: float) -> str:
+    return "<1e-300" if p <= 1e-300 else size_text(p)
+
+
+def percent_text(fraction: float) -> str:
+    return fixed(100 * fraction, -1) + "%"
+
+
+def level_text(cl: float) -> str:
+    """A confidence level, with enough digits to tell it from 0 and from 100%."""
+    place = min(-1, last_place(100 * min(cl, 1 - cl)))
+    return fixed(100 * cl, place).rstrip("0").rstrip(".") + "%"
+
+
+def ticks(low: float, high: float, most: int) -> list[float]:
+    """At most `most` evenly spaced round numbers from `low` to `high`."""
+    start, stop = _decimal(low), _decimal(high)
+    place = ((stop - start) / most).adjusted()
+    for multiple in (1, 2, 5, 10, 20):
+        step = Decimal(multiple).scaleb(place)
+        first, last = math.ceil(start / step), math.floor(stop / step)
+        if last - first < most:
+            break
+    return [float(index * step) for index in range(first, last + 1)]
+
+
+def aligned_texts(numbers: list[float], power: int | None = None) -> list[str]:
+    """Round numbers, such as ticks, all to the same digit and power of ten."""
+    places = (int(_decimal(number).normalize().as_tuple().exponent) for number in numbers if number)
+    place = min(places, default=0)
+    power = _power(_magnitude(*numbers), place, power)
+    return [_times(fixed(number, place, power), power if number else 0) for number in numbers]
+
+
+def to_tex(text: str) -> str:
+    """A number written by this module, as TeX mathematics."""
+    text = POWER.sub(r"\\times10^{\1}", ASYMMETRIC.sub(r"^{+\1}_{-\2}", text))
+    words = {" to ": r"\ \mathrm{to}\ ", "±": r"\pm", "∞": r"\infty", "σ": r"\sigma", "%": r"\%", ",": "{,}"}
+    for word, command in words.items():
+        text = text.replace(word, command)
+    return f"${text}$"

@@ -1,0 +1,93 @@
+"""Results as text, JSON, CSV, Markdown, LaTeX or HTML. Nothing here computes a statistic."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from itertools import zip_longest
+
+from stavetool.report import records
+from stavetool.report.describe import describe, describe_batch, describe_study
+from stavetool.report.document import Block, Failure, Grid, Sentences, View
+from stavetool.results import Analysis
+from stavetool.study import Study
+
+__all__ = ["FORMATS", "Failure", "format_for", "render", "render_study"]
+
+_SUFFIXES = {
+    "text": (".txt", ".text"),
+    "json": (".json", ".jsonl", ".ndjson"),
+    "csv": (".csv",),
+    "markdown": (".md", ".markdown"),
+    "latex": (".tex",),
+    "html": (".html", ".htm"),
+}
+FORMATS = tuple(_SUFFIXES)
+SCREEN_ROWS = 40
+PAGE_ROWS = 200
+
+
+def format_for(path: str | os.PathLike[str]) -> str | None:
+    """The format that a file's name asks for."""
+    suffix = os.path.splitext(path)[1].lower()
+    return next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
+
+
+def _has_content(block: Block) -> bool:
+    if isinstance(block, Grid):
+        return len(block.filled) > 0
+    return not isinstance(block, Sentences) or len(block.items) > 0
+
+
+def _write(blocks: list[Block], format: str, width: int, colour: bool) -> str:
+    # Each format has a module of its name, imported late to keep the start quick.
+    write = import_module(f"stavetool.report.{format}").write
+    blocks = list(filter(_has_content, blocks))
+    return str(write(blocks, width, colour) if format == "text" else write(blocks))
+
+
+def render(
+    entries: Sequence[Analysis | Failure],
+    format: str,
+    *,
+    rounding: str = "default",
+    details: bool = False,
+    width: int = 80,
+    colour: bool = False,
+    figures: Sequence[Sequence[str]] = (),
+) -> str:
+    """The full report on one entry, or a summary of several. `figures` holds each entry's SVG texts.
+
+    With `details`, and always in HTML, the full reports follow the summary.
+    """
+    if format == "json":
+        return records.json_lines(entries, details)
+    if format == "csv":
+        return records.csv_rows(entries, details)
+    export = format != "text"
+    view = View(rounding, details, PAGE_ROWS if details or export else SCREEN_ROWS, provenance=export)
+    single = len(entries) == 1 and isinstance(entries[0], Analysis)
+    blocks = [] if single else describe_batch(entries, view)
+    if single or details or format == "html":
+        for entry, svgs in zip_longest(entries, figures):
+            if isinstance(entry, Analysis):
+                blocks += describe(entry, view, svgs or ())
+    return _write(blocks, format, width, colour)
+
+
+def render_study(
+    study: Study,
+    format: str,
+    *,
+    rounding: str = "default",
+    width: int = 80,
+    colour: bool = False,
+    figures: Sequence[str] = (),
+) -> str:
+    """The report on a scan or a toy study. `figures` holds SVG texts, for HTML."""
+    if format == "json":
+        return records.study_json(study)
+    if format == "csv":
+        return records.study_csv(study)
+    view = View(rounding, most_rows=sys.maxsize, provenance=format != "text")
+    return _write(describe_study(study, view, figures), format, width, colour)

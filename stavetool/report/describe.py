@@ -1,0 +1,213 @@
+"""What goes into a report, and in which order."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+
+from stavetool import notation
+from stavetool.options import Options
+from stavetool.plot.lineup import Lineup, line_up, parameter_names
+from stavetool.report.document import (
+    Block,
+    Chart,
+    Failure,
+    Field,
+    Figure,
+    Grid,
+    Heading,
+    Sentences,
+    View,
+    file_of,
+)
+from stavetool.report.estimates import component_grid, fit_fields, method_label, result_grids
+from stavetool.report.inputs import inputs_grid
+from stavetool.report.listings import listing_grid
+from stavetool.results import Analysis, GoodnessOfFit, Listing
+from stavetool.study import Study
+from stavetool.table import AVERAGE
+from stavetool.version import __version__
+
+MOST_CHARTS = 4
+
+
+def _heading(analysis: Analysis) -> Heading:
+    table = analysis.table
+    excluded = int(table.excluded.sum())
+    subtitle = notation.counted(len(table) - excluded, "measurement")
+    if table.model:
+        subtitle = f"Fit of {table.model} to {subtitle}"
+    elif len(table.parameters) > 1:
+        subtitle += f" of {len(table.parameters)} quantities"
+    if excluded:
+        subtitle += f", and {excluded:,} excluded"
+    fixed = [f"{p.name} = {notation.exact_text(p.fixed)}" for p in table.parameters if p.fixed is not None]
+    if fixed:
+        subtitle += f", with {', '.join(fixed)} fixed"
+    return Heading(table.title or file_of(table) or "Combination", subtitle)
+
+
+def _power(lineup: Lineup) -> int:
+    inputs = [lineup.input(index) for index in range(min(len(lineup.rows), 20))]
+    return notation.common_power([*lineup.results.values(), *inputs])
+
+
+def _charts(analysis: Analysis, lineups: list[Lineup], powers: dict[str, int]) -> list[Chart]:
+    table = analysis.table
+    worth_drawing = [lineup for lineup in lineups if len(lineup.rows) or len(lineup.results) > 1]
+    return [
+        Chart(
+            "" if lineup.parameter == AVERAGE and len(lineups) == 1 else lineup.parameter,
+            lineup,
+            [table.labels[row] for row in lineup.rows.tolist()],
+            table.excluded[lineup.rows].tolist(),
+            powers[lineup.parameter],
+        )
+        for lineup in (worth_drawing if len(worth_drawing) <= MOST_CHARTS else [])
+    ]
+
+
+def _remarks(analysis: Analysis) -> list[str]:
+    """Failures, findings, and then each note once, after the methods that made it."""
+    authors: dict[str, list[str]] = {}
+    for name, result in analysis.results.items():
+        for note in result.notes:
+            authors.setdefault(note, []).append(name)
+    return [
+        *(f"{name} gave no result: {why}" for name, why in analysis.failures.items()),
+        *analysis.findings,
+        *(
+            note if note.startswith(names[0]) else f"{', '.join(names)}: {note}"
+            for note, names in authors.items()
+        ),
+    ]
+
+
+def _grids(listings: Iterable[tuple[str, Listing]], view: View, *, detail: bool) -> list[Grid]:
+    chosen = ((owner, listing) for owner, listing in listings if listing.detail == detail and listing.rows)
+    return [listing_grid(listing, view, owner) for owner, listing in chosen]
+
+
+def _changed_options(options: Options) -> dict[str, object]:
+    """The options that differ from their defaults."""
+    names = (option.name for option in fields(options) if option.compare)
+    return {
+        name: getattr(options, name) for name in names if getattr(options, name) != getattr(Options, name)
+    }
+
+
+def _provenance(file: str, digest: str, options: Options) -> Sentences:
+    changed = [
+        f"--{name} {item}"
+        for name, given in _changed_options(options).items()
+        for item in (given if isinstance(given, tuple) else [given])
+    ]
+    lines = [
+        f"Made by stave {__version__} with seed {options.seed}.",
+        f"Options: {' '.join(changed) or 'the defaults'}",
+        file and f"Input: {file}",
+        digest and f"SHA-256 of the input: {digest}",
+    ]
+    return Sentences([line for line in lines if line], "Provenance")
+
+
+def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> list[Block]:
+    """The full report on one combination."""
+    table, results = analysis.table, analysis.results
+    lineups = [line_up(analysis, name) for name in parameter_names(analysis)]
+    powers = {lineup.parameter: _power(lineup) for lineup in lineups}
+    mixtures = {
+        name: component_grid(analysis, name, powers, view) for name in results if results[name].components
+    }
+    listings = [("", listing) for listing in analysis.listings]
+    listings += [(name, listing) for name, result in results.items() for listing in result.listings]
+    blocks: list[Block] = [
+        _heading(analysis),
+        inputs_grid(analysis, powers, view),
+        *(grid for name, grid in mixtures.items() if results[name].components_first),
+        *result_grids(analysis, powers, view),
+        *(grid for name, grid in mixtures.items() if not results[name].components_first),
+        *_grids(listings, view, detail=False),
+        *_charts(analysis, lineups, powers),
+    ]
+    if view.provenance:
+        blocks += [Sentences(_remarks(analysis), "Findings"), Sentences(analysis.assumptions, "Assumptions")]
+    else:
+        blocks.append(Sentences([*_remarks(analysis), *analysis.assumptions]))
+    blocks += map(Figure, figures)
+    if view.details:
+        blocks += _grids(listings, view, detail=True)
+    if view.provenance or view.details:
+        blocks.append(Sentences(analysis.citations, "Papers to cite"))
+        blocks.append(_provenance(file_of(table), table.digest, analysis.options))
+    return blocks
+
+
+def _batch_labels(entries: Sequence[Analysis | Failure]) -> tuple[str, list[str]]:
+    """What the paths have in common, and a name for each entry. Documents of one file go by their titles."""
+    files = [entry.file if isinstance(entry, Failure) else file_of(entry.table) for entry in entries]
+    totals, seen, labels = Counter(files), Counter[str](), []
+    folders = {file[: file.rfind(os.sep) + 1] for file in files}
+    shared = files[0] if len(files) > len(totals) == 1 else folders.pop() if len(folders) == 1 else ""
+    for entry, file in zip(entries, files, strict=True):
+        seen[file] += 1
+        title = entry.title if isinstance(entry, Failure) else entry.table.title
+        parts = (file.removeprefix(shared), (title or f"document {seen[file]}") if totals[file] > 1 else "")
+        labels.append(": ".join(filter(None, parts)))
+    return shared, labels
+
+
+def describe_batch(entries: Sequence[Analysis | Failure], view: View) -> list[Block]:
+    """One table for many combinations."""
+    shared, labels = _batch_labels(entries)
+    rows: list[tuple[str, str, str, str, str, GoodnessOfFit]] = []
+    problems, tones, blank = [], {}, GoodnessOfFit()
+    for entry, label in zip(entries, labels, strict=True):
+        own = []
+        if isinstance(entry, Analysis):
+            unit = "" if entry.table.model else entry.table.unit
+            for name, result in entry.results.items():
+                for index, (parameter, estimate) in enumerate(result.parameters.items()):
+                    text = notation.estimate_text(estimate, view.rounding)
+                    method, gof = ("", blank) if index else (method_label(name, result), result.gof)
+                    own.append((method, "" if parameter == AVERAGE else parameter, text, unit, gof))
+                    if len(estimate.intervals) > 1:
+                        own[-1] = (f"{method} *".strip(), *own[-1][1:])
+        for name, why in ({"": entry.message} if isinstance(entry, Failure) else entry.failures).items():
+            tones[len(rows) + len(own)] = "alert"
+            own.append((f"{name} failed".strip(), "", "", "", blank))
+            problems.append(": ".join(filter(None, (label, name, why))))
+        rows += [("" if index else label, *row) for index, row in enumerate(own)]
+    names, methods, parameters, estimates, units, fits = zip(*rows, strict=True) if rows else [()] * 6
+    statistic, p_value, significance = fit_fields(fits)
+    columns = [
+        Field("input", names, numeric=False),
+        Field("method", methods, numeric=False),
+        Field("parameter", parameters, numeric=False),
+        Field("estimate", estimates, ragged=True),
+        Field("unit", units, numeric=False, spare=1),
+        replace(statistic, spare=2),
+        replace(p_value, spare=3),
+        significance,
+    ]
+    levels = {notation.level_text(entry.options.cl) for entry in entries if isinstance(entry, Analysis)}
+    subtitle = "; ".join(
+        [*([f"In {shared}"] if shared else []), *(f"errors at {cl} confidence" for cl in levels)]
+    )
+    note = "* The interval has several pieces." if any(method.endswith("*") for method in methods) else ""
+    return [
+        Heading(notation.counted(len(entries), "combination"), subtitle),
+        Grid("Summary", columns, note, keys=2, tones=tones),
+        Sentences(problems, "Failures"),
+    ]
+
+
+def describe_study(study: Study, view: View, figures: Sequence[str] = ()) -> list[Block]:
+    listings = [("", listing) for listing in study.printed or study.listings]
+    return [
+        Heading(study.title or study.file, study.subject),
+        *_grids(listings, view, detail=False),
+        Sentences(study.notes),
+        *map(Figure, figures),
+        *([_provenance(study.file, study.digest, study.options)] if view.provenance else []),
+    ]

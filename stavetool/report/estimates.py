@@ -1,0 +1,107 @@
+"""The tables of what the methods found."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from stavetool import notation
+from stavetool.report.document import Field, Grid, View
+from stavetool.report.inputs import titled
+from stavetool.report.listings import texts
+from stavetool.results import Analysis, Component, Estimate, GoodnessOfFit, Result
+from stavetool.table import AVERAGE, Table
+
+NAMED_MEMBERS = 8
+NAMED_GROUPS = 5
+
+
+def method_label(name: str, result: Result) -> str:
+    return f"{name} ({result.remark})" if result.remark else name
+
+
+def _statistic(gof: GoodnessOfFit) -> str:
+    if gof.statistic is None:
+        return ""
+    text = notation.fixed(gof.statistic, -1) if gof.statistic < 1e7 else notation.number_text(gof.statistic)
+    return text if gof.dof is None else f"{text}/{gof.dof}"
+
+
+def fit_fields(fits: Sequence[GoodnessOfFit]) -> list[Field]:
+    return [
+        Field("χ²/dof", [_statistic(gof) for gof in fits]),
+        Field("p", texts("probability", [gof.p_value for gof in fits]), spare=2),
+        Field("sig.", texts("sigma", [gof.significance for gof in fits])),
+    ]
+
+
+def _says_more(estimate: Estimate) -> bool:
+    """Whether the interval cannot be read off the errors."""
+    (low, high), *others = estimate.intervals
+    gaps = (estimate.value - estimate.minus - low, estimate.value + estimate.plus - high)
+    return bool(others) or any(abs(gap) > 0.02 * estimate.error for gap in gaps)
+
+
+def result_grids(analysis: Analysis, powers: dict[str, int], view: View) -> list[Grid]:
+    """One table for one parameter. For more, each parameter's methods stand together and the fits follow."""
+    results, several = analysis.results, len(powers) > 1
+    rows: list[tuple[str, str, str, str, GoodnessOfFit]] = []
+    for parameter, power in powers.items():
+        heading = parameter if several or analysis.table.model else ""
+        for name, result in results.items():
+            if (estimate := result.parameters.get(parameter)) is None:
+                continue
+            first, *pieces = notation.interval_texts(estimate, view.rounding, power)
+            label = name if several else method_label(name, result)
+            rows.append(
+                (heading, label, notation.estimate_text(estimate, view.rounding, power), first, result.gof)
+            )
+            rows += [("", "", "", piece, GoodnessOfFit()) for piece in pieces]
+            heading = ""
+    if not rows:
+        return []
+    parameters, methods, estimates, intervals, fits = zip(*rows, strict=True)
+    needed = any(_says_more(e) for result in results.values() for e in result.parameters.values())
+    fields = [
+        Field("parameter" if analysis.table.model else "quantity", parameters, numeric=False),
+        Field("method", methods, numeric=False),
+        Field(titled("estimate", "" if analysis.table.model else analysis.table.unit), estimates),
+        Field(f"{notation.level_text(analysis.options.cl)} interval", intervals, spare=0 if needed else 3),
+    ]
+    keys = 2 if any(parameters) else 1
+    if not several:
+        return [Grid("Results", fields + fit_fields(fits), keys=keys)]
+    labels = Field("method", [method_label(name, result) for name, result in results.items()], numeric=False)
+    quality = Grid("Goodness of fit", [labels, *fit_fields([result.gof for result in results.values()])])
+    return [Grid("Results", fields, keys=keys), quality]
+
+
+def _members(table: Table, component: Component) -> str:
+    """Their names while they are few and have any, and how many come from each group."""
+    rows = component.members.tolist()
+    sizes, shares = Counter(table.groups), Counter(table.groups[row] for row in rows if table.groups[row])
+    groups = [
+        f"{'all' if count == sizes[group] else f'{count:,} of'} {sizes[group]:,} in {group}"
+        if sizes[group] > 1
+        else group
+        for group, count in shares.most_common(NAMED_GROUPS)
+    ]
+    if len(shares) > NAMED_GROUPS:
+        groups.append(notation.counted(len(shares) - NAMED_GROUPS, "more group"))
+    if len(rows) > NAMED_MEMBERS:
+        names = notation.counted(len(rows), "measurement")
+    else:
+        names = ", ".join(table.labels[row] for row in rows) or "none"
+    return f"{names} ({', '.join(groups)})" if groups else names
+
+
+def component_grid(analysis: Analysis, method: str, powers: dict[str, int], view: View) -> Grid:
+    components, table = analysis.results[method].components, analysis.table.included
+    fields = [
+        Field("", [f"#{index + 1}" for index in range(len(components))], numeric=False),
+        Field("weight", texts("fraction", [component.weight for component in components])),
+    ]
+    for name in components[0].parameters:
+        cells = [notation.estimate_text(c.parameters[name], view.rounding, powers[name]) for c in components]
+        title = name if table.model else titled("estimate" if name == AVERAGE else name, table.unit)
+        fields.append(Field(title, cells))
+    fields.append(Field("members", [_members(table, component) for component in components], numeric=False))
+    return Grid(f"{method}: {len(components)} components", fields)

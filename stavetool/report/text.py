@@ -1,0 +1,70 @@
+"""A report for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from rich.style import Style
+
+from stavetool.notation import printable
+from stavetool.report.chart import chart_lines
+from stavetool.report.document import Block, Chart, Grid, Heading, Sentences
+from stavetool.report.layout import GAP, Lane, fit, pad, wrap
+
+NARROWEST = 40
+WIDEST_PROSE = 100
+_STYLES = {"title": "bold", "faint": "dim", "alert": "yellow", "result": "cyan"}
+
+Lines = Iterator[tuple[str, str]]  # each line with its tone
+
+
+def _prose(text: str, width: int, tone: str = "", bullet: str = "") -> Lines:
+    if text:
+        for index, line in enumerate(wrap(printable(text), min(width, WIDEST_PROSE) - len(bullet))):
+            yield (" " * len(bullet) if index else bullet) + line, tone
+
+
+def _row(lanes: list[Lane], cells: Sequence[str], tone: str) -> Lines:
+    wrapped = [wrap(cell, lane.width) for lane, cell in zip(lanes, cells, strict=True)]
+    for parts in zip_longest(*wrapped, fillvalue=""):
+        padded = (pad(part, lane.width + GAP) for lane, part in zip(lanes, parts, strict=True))
+        yield "".join(padded).rstrip(), tone
+
+
+def _grid(grid: Grid, width: int) -> Lines:
+    yield from _prose(grid.title, width, "title")
+    for number, lanes in enumerate(fit(grid, width)):
+        if number:
+            yield "", ""
+        yield from _row(lanes, [lane.title for lane in lanes], "")
+        yield from _row(lanes, ["─" * lane.width for lane in lanes], "faint")
+        for row, cells in enumerate(zip(*(lane.cells for lane in lanes), strict=True)):
+            yield from _row(lanes, cells, grid.tones.get(row, ""))
+    yield from _prose(grid.note, width, "faint")
+
+
+def _lines(block: Block, width: int) -> Lines:
+    match block:
+        case Heading():
+            yield from _prose(block.text, width, "title")
+            yield from _prose(block.subtitle, width)
+        case Grid():
+            yield from _grid(block, width)
+        case Chart():
+            yield from _prose(block.title, width, "title")
+            yield from chart_lines(block, width)
+        case Sentences():
+            yield from _prose(block.title, width, "title")
+            for item in block.items:
+                yield from _prose(item, width, bullet="• ")
+
+
+def write(blocks: Sequence[Block], width: int = 80, colour: bool = False) -> str:
+    styles = {tone: Style.parse(style) for tone, style in _STYLES.items() if colour}
+    paragraphs = (
+        "".join(
+            f"{styles[tone].render(line) if tone in styles else line}\n"
+            for line, tone in _lines(block, max(width, NARROWEST))
+        )
+        for block in blocks
+    )
+    return "\n".join(filter(None, paragraphs))
