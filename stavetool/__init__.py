@@ -9,22 +9,25 @@ from typing import TYPE_CHECKING, Any
 from stavetool.version import __version__
 
 if TYPE_CHECKING:
-    from stavetool.api import analyse, combine
+    from stavetool.api import analyse, combine, with_model
     from stavetool.combiners import Combiner
     from stavetool.errors import FitError, InputError, StaveError
     from stavetool.options import Options
     from stavetool.read import load, load_all
     from stavetool.results import Analysis, Estimate, GoodnessOfFit, Result
-    from stavetool.table import Table
+    from stavetool.table import Constraint, Parameter, Prior, Table
 
 __all__ = [
     "Analysis",
     "Combiner",
+    "Constraint",
     "Estimate",
     "FitError",
     "GoodnessOfFit",
     "InputError",
     "Options",
+    "Parameter",
+    "Prior",
     "Result",
     "StaveError",
     "Table",
@@ -33,6 +36,7 @@ __all__ = [
     "combine",
     "load",
     "load_all",
+    "with_model",
 ]
 
 

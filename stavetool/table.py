@@ -155,12 +155,13 @@ class Table:
         error: ArrayLike | None = None,
         r: ArrayLike = 0.0,
         correlation: Mapping[str, ArrayLike] | None = None,
+        x: ArrayLike | None = None,
         names: Iterable[str] | None = None,
         groups: Iterable[str] | None = None,
         title: str = "",
         unit: str = "",
     ) -> Self:
-        """Measurements of one quantity. A single number stands for a whole column.
+        """Measurements of one quantity, or points at `x`. A single number stands for a whole column.
 
         `sys` may map source names to columns. An error of shape (2, N) is the lower and then the upper one.
         `correlation` maps a source's name to one number or a matrix; the other sources are uncorrelated.
@@ -186,9 +187,8 @@ class Table:
         if len(labels) != count or len(members) != count:
             raise InputError(f"names and groups need one entry for each of the {count} values")
         excluded, parameters = np.zeros(count, dtype=bool), (Parameter(AVERAGE),)
-        table = cls(
-            values, sources, labels, members, (AVERAGE,) * count, excluded, parameters, title=title, unit=unit
-        )
+        table = cls(values, sources, labels, members, (AVERAGE,) * count, excluded, parameters)
+        table = replace(table, x=None if x is None else _column("x", x, count), title=title, unit=unit)
         if not (least := np.minimum(*table.errors())).all():
             raise InputError(
                 f"{table.labels[least.argmin()]} has no uncertainty; give stat, sys or error above 0"

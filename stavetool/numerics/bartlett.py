@@ -10,7 +10,7 @@ COLUMNS_AT_ONCE = 200
 def _correction(toys: Toys, free: int) -> float:
     """B = Σ r² (4 trA − 2 tr(A²) + (trA)²), with the first `free` directions of the design projected out."""
     covariance, directions, roots = toys.covariance, toys.directions[:free], toys.roots
-    diagonal = 1 - toys.precision.effect_diagonal() * roots[0] ** 2 + (directions**2).sum(0)
+    diagonal = 1 - toys.shares + (directions**2).sum(0)
     trace, squares = covariance.by_part(np.array([diagonal, diagonal**2]))
     # A part with several effects also has the entries between them.
     parts = covariance.effect_parts

@@ -11,6 +11,7 @@ from stavetool.numerics.toy_fits import ToyFitter
 from stavetool.table import Floats
 
 CHUNK = 30_000  # array elements at a time, so that the work stays in the processor's cache
+NEGLIGIBLE_SHARE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Toys:
         self, parts: GammaVariance, design: Floats, strain: Floats, tested: int | None = None
     ) -> None:
         self.parts, self.covariance, self.tested = parts, parts.covariance, tested
-        self.scales = (parts.rest * (1 + strain))[None]
+        self.strain, self.scales = strain, (parts.rest * (1 + strain))[None]
         self.precision = self.covariance.inverse(self.scales)
         self.roots = np.sqrt(self.covariance.per_effect(self.scales))
         if tested is not None:
@@ -55,10 +56,29 @@ class Toys:
         self.held = ToyFitter(parts, self.design[:-1])
 
     @cached_property
+    def shares(self) -> Floats:
+        """Each effect's share of the variance where it acts."""
+        return np.asarray(self.precision.effect_diagonal() * self.roots[0] ** 2)
+
+    @cached_property
+    def _evidence(self) -> Floats:
+        """ν + Q: all that the data say about each part's true variance, which every toy reproduces."""
+        covariance, nu = self.covariance, self.covariance.nu
+        if nu.min() >= 2:
+            return nu * (1 + self.strain)
+        # Past r = 0.5 a small quoted error is weak evidence of a small true one, and Q is biased low
+        # where known errors hide the part. So less of the fit's shrinkage is kept.
+        blocks = covariance.blocks[covariance.part_rows]
+        share = np.bincount(blocks, covariance.by_part(self.shares[None])[0])[blocks]
+        share = np.clip(share / np.bincount(covariance.blocks)[blocks], 1e-30, 1)
+        unshrunk = share ** (np.minimum(nu * nu / 2, 2) - 1) / (share + NEGLIGIBLE_SHARE)
+        return np.asarray(nu * (1 + self.strain * np.maximum(unshrunk, 1)))
+
+    @cached_property
     def exposure(self) -> Floats:
         """How much of each part's variance the statistic sees."""
         if self.tested is None:
-            seen = self.precision.effect_diagonal() * self.roots[0] ** 2 - (self.directions**2).sum(0)
+            seen = self.shares - (self.directions**2).sum(0)
         else:
             seen = self.directions[-1] ** 2
         return np.maximum(self.covariance.by_part(seen[None])[0], 1e-12)
@@ -114,7 +134,7 @@ class Toys:
         squares = covariance.by_part(effects * effects)
         strain, scales = squares / (2 * gammas), self.scales
         if self.tested is not None:
-            scales = scales * parts.weight / (squares + 2 * gammas)
+            scales = self._evidence / (squares + 2 * gammas)
             data = covariance.spread(effects * np.sqrt(covariance.per_effect(scales)))
         rest = scales * (2 / parts.weight) * gammas
         if self.tested is None:
