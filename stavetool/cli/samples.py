@@ -1,10 +1,12 @@
 """The file that --samples writes."""
 
+import csv
 import io
 
 import numpy as np
 
 from stavetool.errors import InputError
+from stavetool.notation import printable
 from stavetool.results import Analysis
 
 
@@ -21,12 +23,11 @@ def samples_file(analysis: Analysis, path: str) -> bytes | None:
     elif path.lower().endswith(".npz"):
         np.savez(stream, samples=draws, parameters=np.array(names))
     else:
-        from stavetool.report.records import _csv
-
-        rows = (
-            f"{chain},{step},{','.join(map(repr, draw))}\n"
-            for chain, steps in enumerate(draws.tolist())
-            for step, draw in enumerate(steps)
-        )
-        return (_csv([], ["chain", "step", *names]) + "".join(rows)).encode()
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        # The apostrophe keeps a spreadsheet from running a quantity's name as a formula.
+        writer.writerow(["chain", "step", *("'" * (name[0] in "=+-@") + printable(name) for name in names)])
+        for chain, steps in enumerate(draws):
+            writer.writerows((chain, step, *draw) for step, draw in enumerate(steps.tolist()))
+        return text.getvalue().encode()
     return stream.getvalue()

@@ -104,7 +104,13 @@ def uncertainty(text: str) -> Size:
 
 def quoted_result(text: str, unit: str = "") -> Quoted:
     """`80.4335(94)`, `12.0 ± 0.3 (stat) ± 0.4 (syst)`, `5 +2 -1`, `(1.2 ± 0.3)×10⁻³`, or a bare number."""
-    scanner = _Scanner(text.strip().removesuffix(unit) if unit else text)
+    value, labels, sizes = labelled_errors(text.strip().removesuffix(unit) if unit else text)
+    return Quoted(value, dict(zip(_sources(labels), sizes, strict=True)))
+
+
+def labelled_errors(text: str) -> tuple[Decimal, list[str], list[Size]]:
+    """A printed result's value, its errors' labels ("" for none) and its errors."""
+    scanner = _Scanner(text)
     wrapped = scanner.take(_OPEN)
     value = scanner.number()
     errors, labels = [], []
@@ -120,8 +126,7 @@ def quoted_result(text: str, unit: str = "") -> Quoted:
         message = "does not say which numbers the power of ten multiplies; write, say, (1.2 ± 0.3)e-3"
         raise ValueError(f"{shown(text)} {message}")
     scale = int(factor["e"] or factor["power"]) if factor else 0
-    sizes = [_size(*error, scale=scale) for error in errors]
-    return Quoted(_finite(value.scaleb(scale)), dict(zip(_sources(labels), sizes, strict=True)))
+    return _finite(value.scaleb(scale)), labels, [_size(*error, scale=scale) for error in errors]
 
 
 def _sources(labels: list[str]) -> list[str]:

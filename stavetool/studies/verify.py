@@ -39,7 +39,7 @@ def verify(table: Table, options: Options, verdict: Verdict) -> None:
         try:
             methods = resolve([expectation.method])
             settings = options.parse(expectation.options)
-            misses = []
+            misses: list[str] = []
             for method in methods:
                 if (method, settings) not in results:
                     results[method, settings] = combine(table, method, settings)
