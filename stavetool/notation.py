@@ -126,12 +126,12 @@ def exact_text(number: float) -> str:
     return re.sub(r"e\+?(-?)0*", r"e\1", repr(float(number) + 0.0).removesuffix(".0"))
 
 
-def number_text(number: float) -> str:
-    """A pure number, such as a χ², a weight or a correlation."""
-    magnitude = _magnitude(number) if number else -1
-    if magnitude >= 7:
-        return _times(fixed(number, magnitude - 3, magnitude), magnitude)
-    return fixed(number, -3 if magnitude < 0 else -2 if magnitude < 2 else -1)
+def number_text(number: float, largest: float = 0.0) -> str:
+    """A pure number, such as a χ², a weight or a correlation. The largest beside it sets the decimals."""
+    if abs(number) >= 1e7:
+        return _times(fixed(number, _magnitude(number) - 3, _magnitude(number)), _magnitude(number))
+    largest = max(abs(number), largest)
+    return fixed(number, -3 if largest < 2 else -2 if largest < 100 else -1)
 
 
 def sigma_text(sigmas: float) -> str:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stavetool.results import Analysis, Estimate
+from stavetool.notation import common_power
+from stavetool.results import Analysis, Estimate, Result
 from stavetool.table import Floats, Indices, Reference
 
 VAGUE = 12  # an input this many times wider than the results need not fit in the window
@@ -25,6 +26,10 @@ class Lineup:
 
     def input(self, index: int) -> Estimate:
         return Estimate(float(self.values[index]), float(self.minus[index]), float(self.plus[index]))
+
+    def power(self) -> int:
+        """The power of ten that all its numbers are written in."""
+        return common_power([*self.results.values(), *map(self.input, range(min(len(self.rows), 20)))])
 
     def window(self) -> tuple[float, float]:
         """A range that holds every result and reaches every input's error bar."""
@@ -46,6 +51,10 @@ def padded(low: float, high: float, margin: float = MARGIN) -> tuple[float, floa
     """The range with room at both ends, and never empty."""
     room = max(margin * (high - low), 4 * math.ulp(high)) if high > low else abs(high) / 10 or 1.0
     return float(low - room), float(high + room)
+
+
+def method_label(name: str, result: Result) -> str:
+    return f"{name} ({result.remark})" if result.remark else name
 
 
 def parameter_names(analysis: Analysis) -> list[str]:

@@ -76,10 +76,12 @@ def chart_lines(chart: Chart, width: int) -> list[tuple[str, str]]:
         rows.append((reference.name, Estimate(reference.value, reference.error, reference.error), "├─┤◇", ""))
     for name, estimate in lineup.results.items():
         rows.append((name, estimate, "╞═╡■", "result"))
-        rows += [(f"  #{k + 1}", part, "├─┤□", "result") for k, part in enumerate(lineup.components[name])]
+        rows += [
+            (f"  comp. {k + 1}", part, "├─┤□", "result") for k, part in enumerate(lineup.components[name])
+        ]
     margin = min(max(cell_len(label) for label in (crowd, *(row[0] for row in rows))), width // 4)
     ruler = _Ruler(*lineup.window(), width - margin - GAP)
     drawn = [(crowd, ruler.histogram(lineup.values.tolist()), "")] if crowd else []
     drawn += [(label, ruler.bar(estimate, strokes), tone) for label, estimate, strokes, tone in rows]
-    drawn += [("", line, "faint") for line in ruler.axis(chart.power)]
+    drawn += [("", line, "faint") for line in ruler.axis(lineup.power())]
     return [((pad(_clipped(label, margin), margin + GAP) + bar).rstrip(), tone) for label, bar, tone in drawn]

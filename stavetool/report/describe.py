@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 
 from stavetool import notation
 from stavetool.options import Options
-from stavetool.plot.lineup import Lineup, line_up, parameter_names
+from stavetool.plot.lineup import Lineup, line_up, method_label, parameter_names
 from stavetool.report.document import (
     Block,
     Chart,
@@ -20,7 +20,7 @@ from stavetool.report.document import (
     View,
     file_of,
 )
-from stavetool.report.estimates import component_grid, fit_fields, method_label, result_grids
+from stavetool.report.estimates import component_grid, fit_fields, result_grids
 from stavetool.report.inputs import inputs_grid
 from stavetool.report.listings import listing_grid
 from stavetool.results import Analysis, GoodnessOfFit, Listing
@@ -47,12 +47,7 @@ def _heading(analysis: Analysis) -> Heading:
     return Heading(table.title or file_of(table) or "Combination", subtitle)
 
 
-def _power(lineup: Lineup) -> int:
-    inputs = [lineup.input(index) for index in range(min(len(lineup.rows), 20))]
-    return notation.common_power([*lineup.results.values(), *inputs])
-
-
-def _charts(analysis: Analysis, lineups: list[Lineup], powers: dict[str, int]) -> list[Chart]:
+def _charts(analysis: Analysis, lineups: list[Lineup]) -> list[Chart]:
     table = analysis.table
     worth_drawing = [lineup for lineup in lineups if len(lineup.rows) or len(lineup.results) > 1]
     return [
@@ -61,7 +56,6 @@ def _charts(analysis: Analysis, lineups: list[Lineup], powers: dict[str, int]) -
             lineup,
             [table.labels[row] for row in lineup.rows.tolist()],
             table.excluded[lineup.rows].tolist(),
-            powers[lineup.parameter],
         )
         for lineup in (worth_drawing if len(worth_drawing) <= MOST_CHARTS else [])
     ]
@@ -115,7 +109,7 @@ def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> lis
     """The full report on one combination."""
     table, results = analysis.table, analysis.results
     lineups = [line_up(analysis, name) for name in parameter_names(analysis)]
-    powers = {lineup.parameter: _power(lineup) for lineup in lineups}
+    powers = {lineup.parameter: lineup.power() for lineup in lineups}
     mixtures = {
         name: component_grid(analysis, name, powers, view) for name in results if results[name].components
     }
@@ -126,9 +120,9 @@ def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> lis
         inputs_grid(analysis, powers, view),
         *(grid for name, grid in mixtures.items() if results[name].components_first),
         *result_grids(analysis, powers, view),
+        *_charts(analysis, lineups),
         *(grid for name, grid in mixtures.items() if not results[name].components_first),
         *_grids(listings, view, detail=False),
-        *_charts(analysis, lineups, powers),
     ]
     if view.provenance:
         blocks += [Sentences(_remarks(analysis), "Findings"), Sentences(analysis.assumptions, "Assumptions")]

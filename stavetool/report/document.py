@@ -78,7 +78,6 @@ class Chart:
     lineup: Lineup
     labels: Sequence[str]  # of the lineup's inputs
     excluded: Sequence[bool]
-    power: int
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from stavetool import notation
+from stavetool.plot.lineup import method_label
 from stavetool.report.document import Field, Grid, View
 from stavetool.report.inputs import titled
 from stavetool.report.listings import texts
-from stavetool.results import Analysis, Component, Estimate, GoodnessOfFit, Result
+from stavetool.results import Analysis, Component, Estimate, GoodnessOfFit
 from stavetool.table import AVERAGE, Table
 
 NAMED_MEMBERS = 8
 NAMED_GROUPS = 5
-
-
-def method_label(name: str, result: Result) -> str:
-    return f"{name} ({result.remark})" if result.remark else name
 
 
 def _statistic(gof: GoodnessOfFit) -> str:
@@ -75,28 +72,27 @@ def result_grids(analysis: Analysis, powers: dict[str, int], view: View) -> list
 
 
 def _members(table: Table, component: Component) -> str:
-    """Their names while they are few and have any, and how many come from each group."""
-    rows = component.members.tolist()
-    sizes, shares = Counter(table.groups), Counter(table.groups[row] for row in rows if table.groups[row])
-    groups = [
-        f"{'all' if count == sizes[group] else f'{count:,} of'} {sizes[group]:,} in {group}"
-        if sizes[group] > 1
-        else group
-        for group, count in shares.most_common(NAMED_GROUPS)
-    ]
-    if len(shares) > NAMED_GROUPS:
-        groups.append(notation.counted(len(shares) - NAMED_GROUPS, "more group"))
-    if len(rows) > NAMED_MEMBERS:
-        names = notation.counted(len(rows), "measurement")
-    else:
-        names = ", ".join(table.labels[row] for row in rows) or "none"
-    return f"{names} ({', '.join(groups)})" if groups else names
+    """Their names by group while they are few, or else how many come from each group."""
+    groups: dict[str, list[str]] = {}
+    for row in component.members.tolist():
+        groups.setdefault(table.groups[row], []).append(table.labels[row])
+    if len(component.members) <= NAMED_MEMBERS:
+        parts = [
+            ", ".join(names) + ("" if group in ("", *names) else f" ({group})")
+            for group, names in groups.items()
+        ]
+        return "; ".join(parts) or "none"
+    sizes, ranked = Counter(table.groups), sorted(groups, key=lambda group: -len(groups[group]))
+    parts = [f"{len(groups[g]):,} of {sizes[g]:,} in {g}" for g in ranked[:NAMED_GROUPS] if g]
+    if others := len(component.members) - sum(len(groups[g]) for g in ranked[:NAMED_GROUPS] if g):
+        parts.append(notation.counted(others, "other" if parts else "measurement"))
+    return ", ".join(parts)
 
 
 def component_grid(analysis: Analysis, method: str, powers: dict[str, int], view: View) -> Grid:
     components, table = analysis.results[method].components, analysis.table.included
     fields = [
-        Field("", [f"#{index + 1}" for index in range(len(components))], numeric=False),
+        Field("", [f"comp. {index + 1}" for index in range(len(components))], numeric=False),
         Field("weight", texts("fraction", [component.weight for component in components])),
     ]
     for name in components[0].parameters:

@@ -14,7 +14,6 @@ CUT_ROWS = 15
 _WRITERS: dict[str, Callable[[Any], str]] = {
     "text": str,
     "count": lambda count: f"{int(count):,}",
-    "number": notation.number_text,
     "exact": notation.exact_text,
     "sigma": lambda sigmas: notation.sigma_text(sigmas) + "σ",
     "probability": notation.probability_text,
@@ -35,6 +34,9 @@ def texts(kind: str, cells: Sequence[Any], rounding: str = "default") -> list[st
     elif kind == "size":
         power = notation.common_power(Estimate(0, abs(cell), abs(cell)) for cell in given if cell)
         written = [notation.size_text(cell, rounding, power) for cell in given]
+    elif kind == "number":
+        largest = max(map(abs, given), default=0)
+        written = [notation.number_text(cell, largest) for cell in given]
     else:
         written = [_WRITERS[kind](cell) for cell in given]
     supply = iter(written)

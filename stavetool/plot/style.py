@@ -1,0 +1,189 @@
+"""What all figures share: colours, safe labels, axis scales and the export."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.font_manager import fontManager
+from matplotlib.mathtext import MathTextParser
+from numpy.typing import ArrayLike
+
+from stavetool import notation
+from stavetool.plot.lineup import padded
+from stavetool.results import Analysis
+from stavetool.table import AVERAGE, Floats
+
+# Okabe and Ito's colours, which stay distinct with every common colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
+DASHES = ("-", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1.2, 1.2)), (0, (8, 2)), (0, (2.5, 2.5)))
+MARKERS = "os^Dv<>P"
+INK, GREY, PALE = "#1a1a1a", "#707070", "#f1f1f1"
+RASTER_POINTS = 2_000  # more marks than this would bloat a vector file
+LONGEST_FORMULA = 200
+
+_WIDE_SCRIPTS = {"Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Microsoft YaHei"}
+_SETTINGS = {
+    "font.family": ["DejaVu Sans", *sorted(_WIDE_SCRIPTS & set(fontManager.get_font_names()))],
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-6, 7),
+    "xtick.direction": "in",
+    "ytick.direction": "in",
+    "xtick.top": True,
+    "ytick.right": True,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 2.4,
+    "legend.columnspacing": 1.2,
+    "figure.constrained_layout.use": True,
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.w_pad": 0.06,
+    "savefig.dpi": 150,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "stave",
+}
+_UNDATED: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None, "Creator": None}}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A part of a figure, and the inches that it needs."""
+
+    draw: Callable[[SubFigure], None]
+    width: float
+    height: float
+
+
+def line_style(index: int, width: float = 1.6) -> dict[str, Any]:
+    """Methods differ in dashes as well as colour, so that coinciding curves all show."""
+    return {"color": colour(index), "linestyle": DASHES[index % len(DASHES)], "linewidth": width}
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def label(text: str, most: int = 34) -> str:
+    """A user's text for matplotlib: valid $...$ is mathematics, and anything else is drawn as typed."""
+    text = notation.printable(text)
+    dollars = text.count("$") - text.count(r"\$")
+    if dollars and dollars % 2 == 0 and len(text) <= LONGEST_FORMULA:
+        try:
+            if MathTextParser("path").parse(text).width <= 7 * most:
+                return text
+        except (ValueError, RecursionError):
+            pass
+    return notation.shorten(text, most).replace("$", r"\$")
+
+
+def number(text: str) -> str:
+    """A number written by `notation`, typeset only where it needs to be."""
+    needs_tex = notation.POWER.search(text) or notation.ASYMMETRIC.search(text)
+    return notation.to_tex(text) if needs_tex else text.replace("-", "−")
+
+
+def legend(part: SubFigure, *axes: Axes) -> None:
+    """One legend below the axes, where it hides no data."""
+    entries = {
+        name: handle for ax in axes for handle, name in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    if entries:
+        room = 72 * part.bbox.width / part.dpi
+        columns = max(1, int(room / (38 + 4.6 * min(max(map(len, entries)), 40))))
+        part.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+
+
+def grid_shape(count: int, most_columns: int) -> tuple[int, int]:
+    rows = math.ceil(count / most_columns)
+    return rows, math.ceil(count / rows)
+
+
+def axes_grid(part: SubFigure, count: int, most_columns: int) -> list[Axes]:
+    return [part.add_subplot(*grid_shape(count, most_columns), index + 1) for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Maps values to numbers of everyday size, so that an axis can show 1.000000002 or 1e170."""
+
+    low: float
+    high: float
+    offset: float = 0.0
+    power: int = 0
+    log: bool = False
+
+    @classmethod
+    def between(cls, low: float, high: float) -> Self:
+        span, offset = math.floor(math.log10(high - low)), 0.0
+        if max(abs(low), abs(high)) > 5e3 * (high - low):
+            offset = round(low, -span - 1)
+        size = math.floor(math.log10(max(abs(low - offset), abs(high - offset))))
+        return cls(low, high, offset, 0 if -3 < size < 5 else size)
+
+    @classmethod
+    def around(cls, *values: ArrayLike, log: bool = False) -> Self:
+        """With `log`, logarithmic if the values are positive and span three decades."""
+        numbers = np.concatenate([np.ravel(np.array(part, dtype=float)) for part in values])
+        numbers = numbers[np.isfinite(numbers)]
+        low, high = (float(numbers.min()), float(numbers.max())) if len(numbers) else (0.0, 0.0)
+        if log and 0 < 1e3 * low < high:
+            return cls(low / 1.6, high * 1.6, log=True)
+        return cls.between(*padded(low, high))
+
+    def __call__(self, values: ArrayLike) -> Floats:
+        """Far and infinite values stop well outside the axis, so that lines to them are still drawn."""
+        room = 100 * (self.high - self.low)
+        near = np.clip(
+            np.array(values, dtype=float), self.low / 1e3 if self.log else self.low - room, self.high + room
+        )
+        return np.asarray((near - self.offset) / 10.0**self.power)
+
+    def fit(self, ax: Axes, side: str, name: str, unit: str = "") -> None:
+        """Set the range and the title of the x or y axis."""
+        title = label(name)
+        if self.offset:
+            title += f" {'−' if self.offset > 0 else '+'} {number(notation.exact_text(abs(self.offset)))}"
+        if self.power:
+            title = f"({title})" if self.offset else title
+            title += f" / $10^{{{self.power}}}$"
+        title += f" [{label(unit, 20)}]" if unit else ""
+        ax.set(**{f"{side}scale": "log" if self.log else "linear", f"{side}label": title if name else ""})
+        ax.set(**{f"{side}lim": tuple(self([self.low, self.high]))})
+        if side == "x" and not self.log:
+            ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+
+
+def axis_words(analysis: Analysis, parameter: str) -> tuple[str, str]:
+    """A parameter's name and unit. The file's unit is that of the data, which a model's parameters lack."""
+    table = analysis.table
+    return (parameter, "") if table.model else ("value" if parameter == AVERAGE else parameter, table.unit)
+
+
+def export(arrange: Callable[[], list[list[Panel]]], title: str, suffix: str) -> bytes:
+    """Draw columns of panels side by side. The user's matplotlibrc has no say, so figures are repeatable."""
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        columns = [column for column in arrange() if column]
+        widths = [max(panel.width for panel in column) for column in columns]
+        height = max(sum(panel.height for panel in column) for column in columns)
+        figure = Figure(figsize=(sum(widths), height + (0.35 if title else 0)))
+        strips = figure.subfigures(1, len(columns), width_ratios=widths, squeeze=False)[0]
+        for strip, column in zip(strips, columns, strict=True):
+            heights = [panel.height for panel in column]
+            parts = strip.subfigures(len(column), 1, height_ratios=heights, squeeze=False)[:, 0]
+            for part, panel in zip(parts, column, strict=True):
+                panel.draw(part)
+        if title:
+            figure.suptitle(label(title, int(9 * sum(widths))), fontsize=12, fontweight="bold")
+        file = io.BytesIO()
+        figure.savefig(file, format=suffix, metadata=_UNDATED[suffix])
+    return file.getvalue()
