@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stavetool.options import Options
-from stavetool.results import Listing
+from stavetool.results import Estimate, Listing
+
+
+def flattened(estimate: Estimate) -> dict[str, Any]:
+    """An estimate as cells of a table. `low` and `high` are the outer ends of all its pieces."""
+    low, high, pieces = estimate.intervals[0][0], estimate.intervals[-1][1], len(estimate.intervals)
+    errors = {"minus": estimate.minus, "plus": estimate.plus}
+    ends = {"low": low, "high": high, "pieces": pieces, "intervals": estimate.intervals}
+    return {"value": estimate.value, **errors, **ends}
 
 
 @dataclass(frozen=True)

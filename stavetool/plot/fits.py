@@ -8,7 +8,7 @@ from matplotlib.figure import SubFigure
 
 from stavetool import notation
 from stavetool.plot import style
-from stavetool.plot.lineup import method_label
+from stavetool.plot.lineup import method_label, padded
 from stavetool.plot.style import GREY, INK, PALE, Panel, Scale
 from stavetool.results import Analysis, Band
 from stavetool.table import Indices
@@ -29,12 +29,13 @@ class _Canvas:
         self.across = Scale.around(self.x, log=True)
         self.up = Scale.around(table.values, log=True)
         if not self.up.log:
-            reach = 3 * np.median(self.plus) + np.ptp(
-                table.values
-            )  # one vague point must not flatten the rest
-            self.up = Scale.around(
-                table.values - np.minimum(self.minus, reach), table.values + np.minimum(self.plus, reach)
+            # Room for the curves, but one vague point must not flatten the rest.
+            reach = 3 * np.median(self.plus) + np.ptp(table.values)
+            lows, highs = (
+                table.values - np.minimum(self.minus, reach),
+                table.values + np.minimum(self.plus, reach),
             )
+            self.up = Scale.between(*padded(lows.min(), highs.max(), 0.12))
         self.pulls = np.full(len(table), np.nan)
         if method in analysis.shapes and (pulls := analysis.shapes[method].pulls) is not None:
             self.pulls[~table.excluded] = pulls
@@ -63,7 +64,7 @@ class _Canvas:
     def curve(self, band: Band, name: str, index: int) -> None:
         x = self.across(band.x)
         edges = self.up(band.value - band.minus), self.up(band.value + band.plus)
-        self.top.fill_between(x, *edges, color=style.colour(index), alpha=0.18, linewidth=0, zorder=2.4)
+        self.top.fill_between(x, *edges, color=style.colour(index), alpha=0.14, linewidth=0, zorder=2.4)
         self.top.plot(x, self.up(band.value), label=name, zorder=2.5, **style.line_style(index, 1.3))
 
     def finish(self, part: SubFigure, title: str, pulls: str) -> None:
@@ -99,11 +100,14 @@ def _draw_components(analysis: Analysis, method: str, part: SubFigure) -> None:
     canvas, included = _Canvas(part, analysis, method), np.flatnonzero(~analysis.table.excluded)
     pairs = zip(analysis.results[method].components, analysis.shapes[method].component_bands, strict=True)
     for index, (component, band) in enumerate(pairs):
-        canvas.curve(band, f"component {index + 1}, {notation.percent_text(component.weight)}", index)
-        name = f"its {notation.counted(len(component.members), 'point')} ({index + 1})"
-        marker = style.MARKERS[index % len(style.MARKERS)]
-        canvas.points(included[component.members], name, style.colour(index), marker)
-    canvas.finish(part, f"{style.label(method)}: components and their members", "pull (own)")
+        marker, look = style.MARKERS[index % len(style.MARKERS)], style.line_style(index, 1.3)
+        canvas.curve(band, "", index)
+        canvas.points(included[component.members], "", style.colour(index), marker)
+        share = (
+            f"{notation.percent_text(component.weight)}, {notation.counted(len(component.members), 'point')}"
+        )
+        canvas.top.plot([], [], marker=marker, ms=4, label=f"component {index + 1}: {share}", **look)
+    canvas.finish(part, f"{style.label(method)}: components and their members", "pull")
 
 
 def fit(analysis: Analysis, rounding: str) -> Panel | None:

@@ -38,7 +38,7 @@ def _draw_likelihood(ax: Axes, analysis: Analysis, parameter: str) -> None:
     top = 1.5 * max([analysis.options.sigmas**2 + 2, *filter(np.isfinite, cuts)])
     scale = _scale_below([curve for *_, curve in curves], top)
     for index, name, curve in curves:
-        title = style.label(name) + " (density)" * (curve.kind == "density")
+        title = style.label(name)
         ax.plot(scale(curve.x), np.minimum(curve.rise, 100 * top), label=title, **style.line_style(index))
         if curve.threshold is not None:
             ax.plot(scale(curve.x), curve.threshold, **style.line_style(index, 0.7))
@@ -72,6 +72,7 @@ def _draw_ideogram(ax: Axes, analysis: Analysis, parameter: str) -> None:
     x, height = analysis.ideogram[parameter]
     lineup = line_up(analysis, parameter)
     scale = Scale.around(x[height > 0.03 * height.max()], [e.value for e in lineup.results.values()])
+    scale = scale.preferring(lineup.power())
     ax.fill_between(scale(x), height, color=GREY, alpha=0.2, linewidth=0)
     ax.plot(scale(x), height, color=INK, linewidth=1.2)
     for index, (name, estimate) in enumerate(lineup.results.items()):

@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import matplotlib.style
@@ -124,7 +124,7 @@ class Scale:
     @classmethod
     def between(cls, low: float, high: float) -> Self:
         span, offset = math.floor(math.log10(high - low)), 0.0
-        if max(abs(low), abs(high)) > 5e3 * (high - low):
+        if max(abs(low), abs(high)) > 3e4 * (high - low):
             offset = round(low, -span - 1)
         size = math.floor(math.log10(max(abs(low - offset), abs(high - offset))))
         return cls(low, high, offset, 0 if -3 < size < 5 else size)
@@ -138,6 +138,10 @@ class Scale:
         if log and 0 < 1e3 * low < high:
             return cls(low / 1.6, high * 1.6, log=True)
         return cls.between(*padded(low, high))
+
+    def preferring(self, power: int) -> Self:
+        """In the power of ten that the numbers beside the axis use, if that is near its own."""
+        return replace(self, power=power) if not self.offset and abs(power - self.power) == 1 else self
 
     def __call__(self, values: ArrayLike) -> Floats:
         """Far and infinite values stop well outside the axis, so that lines to them are still drawn."""
@@ -159,7 +163,10 @@ class Scale:
         ax.set(**{f"{side}scale": "log" if self.log else "linear", f"{side}label": title if name else ""})
         ax.set(**{f"{side}lim": tuple(self([self.low, self.high]))})
         if side == "x" and not self.log:
-            ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+            long_labels = max(abs(self.low - self.offset), abs(self.high - self.offset)) > 500 * (
+                self.high - self.low
+            )
+            ax.locator_params(axis="x", nbins=5 if long_labels else 6, steps=[1, 2, 5, 10], min_n_ticks=3)
 
 
 def axis_words(analysis: Analysis, parameter: str) -> tuple[str, str]:
@@ -176,7 +183,7 @@ def export(arrange: Callable[[], list[list[Panel]]], title: str, suffix: str) ->
         widths = [max(panel.width for panel in column) for column in columns]
         height = max(sum(panel.height for panel in column) for column in columns)
         figure = Figure(figsize=(sum(widths), height + (0.35 if title else 0)))
-        strips = figure.subfigures(1, len(columns), width_ratios=widths, squeeze=False)[0]
+        strips = figure.subfigures(1, len(columns), width_ratios=widths, wspace=0.03, squeeze=False)[0]
         for strip, column in zip(strips, columns, strict=True):
             heights = [panel.height for panel in column]
             parts = strip.subfigures(len(column), 1, height_ratios=heights, squeeze=False)[:, 0]

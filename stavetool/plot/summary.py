@@ -66,7 +66,7 @@ def _place_inputs(ax: Axes, rows: _Rows, table: Table, lineup: Lineup, rounding:
     groups, power = _grouped(table, lineup.rows), lineup.power()
     for position, (group, members) in enumerate(groups.items()):
         top = rows.next
-        if group:
+        if group and [table.labels[lineup.rows[index]] for index in members] != [group]:
             rows.add(style.label(group, 28), colour=GREY, weight="bold")
         for index in members:
             row = lineup.rows[index]
@@ -140,11 +140,15 @@ def _draw_estimate(
         ms=6 if whole else 4,
         mfc=colour if whole else "white",
     )
+    # For a mixture the quoted errors are not the interval, so they get a line of their own.
+    quoted = scale([estimate.value - estimate.minus, estimate.value + estimate.plus])
+    ax.plot(quoted, [height] * 2, color=colour, linewidth=0.7)
     _mark_beyond(ax, scale, lows, highs, heights, colour)
 
 
 def _draw_lineup(ax: Axes, analysis: Analysis, lineup: Lineup, rounding: str) -> None:
-    scale, rows, power = Scale.between(*lineup.window()), _Rows(), lineup.power()
+    rows, power = _Rows(), lineup.power()
+    scale = Scale.between(*lineup.window()).preferring(power)
     if len(lineup.rows):
         _draw_inputs(
             ax, scale, analysis.table, lineup, _place_inputs(ax, rows, analysis.table, lineup, rounding)

@@ -7,7 +7,8 @@ from importlib import import_module
 from itertools import zip_longest
 
 from stavetool.report import records
-from stavetool.report.describe import describe, describe_batch, describe_study
+from stavetool.report.batch import describe_batch
+from stavetool.report.describe import describe, describe_study
 from stavetool.report.document import Block, Failure, Grid, Sentences, View
 from stavetool.results import Analysis
 from stavetool.study import Study

@@ -8,7 +8,7 @@ from stavetool.report.document import Chart
 from stavetool.report.layout import GAP, pad
 from stavetool.results import Estimate
 
-MOST_INPUTS = 40
+MOST_INPUTS = 24
 WIDEST = 100
 _LEVELS = " ▁▂▃▄▅▆▇█"
 

@@ -1,18 +1,14 @@
 """What goes into a report, and in which order."""
 
-import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 
 from stavetool import notation
 from stavetool.options import Options
-from stavetool.plot.lineup import Lineup, line_up, method_label, parameter_names
+from stavetool.plot.lineup import Lineup, line_up, parameter_names
 from stavetool.report.document import (
     Block,
     Chart,
-    Failure,
-    Field,
     Figure,
     Grid,
     Heading,
@@ -20,10 +16,10 @@ from stavetool.report.document import (
     View,
     file_of,
 )
-from stavetool.report.estimates import component_grid, fit_fields, result_grids
+from stavetool.report.estimates import component_grid, result_grids
 from stavetool.report.inputs import inputs_grid
 from stavetool.report.listings import listing_grid
-from stavetool.results import Analysis, GoodnessOfFit, Listing
+from stavetool.results import Analysis, Listing
 from stavetool.study import Study
 from stavetool.table import AVERAGE
 from stavetool.version import __version__
@@ -135,65 +131,6 @@ def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> lis
         blocks.append(Sentences(analysis.citations, "Papers to cite"))
         blocks.append(_provenance(file_of(table), table.digest, analysis.options))
     return blocks
-
-
-def _batch_labels(entries: Sequence[Analysis | Failure]) -> tuple[str, list[str]]:
-    """What the paths have in common, and a name for each entry. Documents of one file go by their titles."""
-    files = [entry.file if isinstance(entry, Failure) else file_of(entry.table) for entry in entries]
-    totals, seen, labels = Counter(files), Counter[str](), []
-    folders = {file[: file.rfind(os.sep) + 1] for file in files}
-    shared = files[0] if len(files) > len(totals) == 1 else folders.pop() if len(folders) == 1 else ""
-    for entry, file in zip(entries, files, strict=True):
-        seen[file] += 1
-        title = entry.title if isinstance(entry, Failure) else entry.table.title
-        parts = (file.removeprefix(shared), (title or f"document {seen[file]}") if totals[file] > 1 else "")
-        labels.append(": ".join(filter(None, parts)))
-    return shared, labels
-
-
-def describe_batch(entries: Sequence[Analysis | Failure], view: View) -> list[Block]:
-    """One table for many combinations."""
-    shared, labels = _batch_labels(entries)
-    rows: list[tuple[str, str, str, str, str, GoodnessOfFit]] = []
-    problems, tones, blank = [], {}, GoodnessOfFit()
-    for entry, label in zip(entries, labels, strict=True):
-        own = []
-        if isinstance(entry, Analysis):
-            unit = "" if entry.table.model else entry.table.unit
-            for name, result in entry.results.items():
-                for index, (parameter, estimate) in enumerate(result.parameters.items()):
-                    text = notation.estimate_text(estimate, view.rounding)
-                    method, gof = ("", blank) if index else (method_label(name, result), result.gof)
-                    own.append((method, "" if parameter == AVERAGE else parameter, text, unit, gof))
-                    if len(estimate.intervals) > 1:
-                        own[-1] = (f"{method} *".strip(), *own[-1][1:])
-        for name, why in ({"": entry.message} if isinstance(entry, Failure) else entry.failures).items():
-            tones[len(rows) + len(own)] = "alert"
-            own.append((f"{name} failed".strip(), "", "", "", blank))
-            problems.append(": ".join(filter(None, (label, name, why))))
-        rows += [("" if index else label, *row) for index, row in enumerate(own)]
-    names, methods, parameters, estimates, units, fits = zip(*rows, strict=True) if rows else [()] * 6
-    statistic, p_value, significance = fit_fields(fits)
-    columns = [
-        Field("input", names, numeric=False),
-        Field("method", methods, numeric=False),
-        Field("parameter", parameters, numeric=False),
-        Field("estimate", estimates, ragged=True),
-        Field("unit", units, numeric=False, spare=1),
-        replace(statistic, spare=2),
-        replace(p_value, spare=3),
-        significance,
-    ]
-    levels = {notation.level_text(entry.options.cl) for entry in entries if isinstance(entry, Analysis)}
-    subtitle = "; ".join(
-        [*([f"In {shared}"] if shared else []), *(f"errors at {cl} confidence" for cl in levels)]
-    )
-    note = "* The interval has several pieces." if any(method.endswith("*") for method in methods) else ""
-    return [
-        Heading(notation.counted(len(entries), "combination"), subtitle),
-        Grid("Summary", columns, note, keys=2, tones=tones),
-        Sentences(problems, "Failures"),
-    ]
 
 
 def describe_study(study: Study, view: View, figures: Sequence[str] = ()) -> list[Block]:

@@ -20,8 +20,8 @@ def _summary(analysis: Analysis) -> tuple[Indices, str]:
     sizes = np.nan_to_num(np.abs(analysis.pulls), nan=-1)
     beyond = [np.count_nonzero(sizes > limit) for limit in (2, 3)]
     note = (
-        f"The {SUMMARY_ROWS} largest pulls of {len(sizes):,}: {beyond[0]:,} are beyond 2 and {beyond[1]:,} "
-        "beyond 3. --format json has them all."
+        f"The {SUMMARY_ROWS} largest of {len(sizes):,} pulls "
+        f"({beyond[0]:,} beyond 2, {beyond[1]:,} beyond 3). JSON has them all."
     )
     return np.argsort(-sizes, kind="stable")[:SUMMARY_ROWS], note
 

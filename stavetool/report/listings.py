@@ -63,7 +63,7 @@ def listing_grid(listing: Listing, view: View, owner: str = "") -> Grid:
     rows, note = listing.rows, listing.note
     if len(rows) > view.most_rows:
         rows = rows[: max(CUT_ROWS, view.most_rows // 3)]
-        note = f"The first {len(rows)} of {len(listing.rows):,} rows; --format json has them all. {note}"
+        note = f"The first {len(rows)} of {len(listing.rows):,} rows; JSON has them all. {note}"
     cells = {column.key: [row[index] for row in rows] for index, column in enumerate(listing.columns)}
     fields = []
     for column in listing.columns:
@@ -75,6 +75,7 @@ def listing_grid(listing: Listing, view: View, owner: str = "") -> Grid:
             written = _with_errors(column, own, errors, view.rounding)
         else:
             written = texts(column.kind, own, view.rounding)
-        fields.append(Field(column.title, written, numeric=column.kind != "text"))
+        spare = int(column.kind == "probability" and "significance" in cells)  # the two say the same
+        fields.append(Field(column.title, written, numeric=column.kind != "text", spare=spare))
     keys = next((index for index, field in enumerate(fields) if field.numeric), 1)
     return Grid(f"{owner}: {listing.title}" if owner else listing.title, fields, note.strip(), max(keys, 1))

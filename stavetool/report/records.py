@@ -13,26 +13,13 @@ from stavetool.notation import printable
 from stavetool.options import Options
 from stavetool.report.document import Failure, file_of
 from stavetool.results import Analysis, Estimate, Listing, plain
-from stavetool.study import Study
+from stavetool.study import Study, flattened
 from stavetool.version import __version__
 
 SCHEMA = 1
 _RESULT_COLUMNS = (
-    *(
-        "file",
-        "title",
-        "method",
-        "parameter",
-        "value",
-        "minus",
-        "plus",
-        "unit",
-        "cl",
-        "low",
-        "high",
-        "pieces",
-    ),
-    *("statistic", "dof", "p_value", "significance", "remark", "error"),
+    *("file", "title", "method", "parameter", "value", "minus", "plus", "unit", "cl"),
+    *("statistic", "dof", "p_value", "significance", "low", "high", "pieces", "intervals", "remark", "error"),
 )
 
 Record = dict[str, Any]
@@ -102,14 +89,10 @@ def study_json(study: Study) -> str:
     return _line(record | plain(study.settings) | _listings(study.listings, True) | {"notes": study.notes})
 
 
-def _spread(estimate: Estimate) -> Record:
-    low, high, pieces = estimate.intervals[0][0], estimate.intervals[-1][1], len(estimate.intervals)
-    errors = {"minus": estimate.minus, "plus": estimate.plus}
-    return {"value": estimate.value, **errors, "low": low, "high": high, "pieces": pieces}
-
-
 def _cell(cell: Any) -> Any:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, tuple):
+        return json.dumps(plain(cell))
     if not isinstance(cell, str):
         return "" if cell != cell else cell
     cell = printable(cell)
@@ -136,16 +119,19 @@ def _listing_rows(listing: Listing, method: str = "") -> Iterator[Record]:
         item = " / ".join(str(label) for label in labels.values() if label not in (None, ""))
         for column, cell in cells:
             if column.kind not in ("text", "exact") and cell is not None:
-                figures = _spread(cell) if isinstance(cell, Estimate) else {"value": cell}
+                figures = flattened(cell) if isinstance(cell, Estimate) else {"value": cell}
                 yield about | figures | {"listing": listing.key, "item": item, "figure": column.key}
 
 
 def _result_rows(analysis: Analysis, details: bool) -> Iterator[Record]:
     table = analysis.table
     run = {"unit": "" if table.model else table.unit, "cl": analysis.options.cl}
+    compared = next((item.to_dict()[0] for item in analysis.listings if item.key == "reference"), {})
     for name, result in analysis.results.items():
         for parameter, estimate in result.parameters.items():
-            figures = _spread(estimate) | result.gof.to_dict()
+            figures = flattened(estimate) | result.gof.to_dict()
+            if table.reference and table.reference.parameter == parameter:
+                figures |= {"reference": table.reference.value, "reference_significance": compared.get(name)}
             yield {"method": name, "parameter": parameter, "remark": result.remark} | run | figures
     for name, why in analysis.failures.items():
         yield {"method": name, "error": why}

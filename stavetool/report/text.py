@@ -23,11 +23,18 @@ def _prose(text: str, width: int, tone: str = "", bullet: str = "") -> Lines:
             yield (" " * len(bullet) if index else bullet) + line, tone
 
 
-def _row(lanes: list[Lane], cells: Sequence[str], tone: str) -> Lines:
-    wrapped = [wrap(cell, lane.width) for lane, cell in zip(lanes, cells, strict=True)]
-    for parts in zip_longest(*wrapped, fillvalue=""):
-        padded = (pad(part, lane.width + GAP) for lane, part in zip(lanes, parts, strict=True))
-        yield "".join(padded).rstrip(), tone
+def _rows(lanes: list[Lane], rows: Sequence[Sequence[str]], tones: dict[int, str]) -> Lines:
+    """A long label runs on beside the following rows, if they have no label of their own."""
+    label: list[str] = []
+    for index, cells in enumerate(rows):
+        first, *rest = (wrap(cell, lane.width) for lane, cell in zip(lanes, cells, strict=True))
+        label = first if cells[0] else label
+        continued = index + 1 < len(rows) and not rows[index + 1][0]
+        height = max([1, *map(len, rest)]) if continued else len(label)
+        for parts in zip_longest(label[:height], *rest, fillvalue=""):
+            padded = (pad(part, lane.width + GAP) for lane, part in zip(lanes, parts, strict=True))
+            yield "".join(padded).rstrip(), tones.get(index, "")
+        label = label[height:]
 
 
 def _grid(grid: Grid, width: int) -> Lines:
@@ -35,10 +42,9 @@ def _grid(grid: Grid, width: int) -> Lines:
     for number, lanes in enumerate(fit(grid, width)):
         if number:
             yield "", ""
-        yield from _row(lanes, [lane.title for lane in lanes], "")
-        yield from _row(lanes, ["─" * lane.width for lane in lanes], "faint")
-        for row, cells in enumerate(zip(*(lane.cells for lane in lanes), strict=True)):
-            yield from _row(lanes, cells, grid.tones.get(row, ""))
+        head = [[lane.title for lane in lanes], ["─" * lane.width for lane in lanes]]
+        yield from _rows(lanes, head, {1: "faint"})
+        yield from _rows(lanes, list(zip(*(lane.cells for lane in lanes), strict=True)), grid.tones)
     yield from _prose(grid.note, width, "faint")
 
 
