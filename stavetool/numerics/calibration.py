@@ -15,7 +15,7 @@ from stavetool.numerics.toys import Draws, Tilt, Toys
 from stavetool.table import Floats
 
 BUDGET = 6e6  # in the units of `Toys.cost`: a second or two
-FEWEST, FIRST_BATCH, MOST = 300, 1000, 400_000
+FEWEST, FIRST_BATCH, MOST = 600, 1000, 400_000
 ELITE = 0.1  # the share of a batch that the next tilt is fitted to
 FARTHEST_LOG_P = -30.0  # about 7.4 sigma
 SIGNIFICANCE_NOISE = 0.015
@@ -42,13 +42,15 @@ class _Tail:
 class Sample:
     """All the toys drawn so far, weighted as one draw from the mixture of their tilts."""
 
-    def __init__(self, toys: Toys, seed: int, count: int | None, share: float = 1.0) -> None:
+    def __init__(
+        self, toys: Toys, seed: int, count: int | None, share: float = 1.0, rough: bool = False
+    ) -> None:
         self.toys, self.fixed = toys, count is not None
         self.most = count or int(np.clip(share * BUDGET / toys.cost, FEWEST, MOST))
         self.rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(toys.tested is None,)))
         self.counts: dict[Tilt, int] = {}
         self.draws = Draws(*np.zeros((3, 0)))
-        self.batch = min(FIRST_BATCH, max(self.most // 4, 50))
+        self.batch = min(FIRST_BATCH // (3 if rough else 1), max(self.most // 3, min(self.most, 300)))
         self.tilt = Tilt()
         self.add(self.batch)
 
@@ -97,23 +99,24 @@ class Sample:
             low, high = (middle, high) if above > below else (low, middle)
         self.tilt = Tilt(widened, low)
 
+    def regression(self, levels: Floats, twins: Floats, influence: Floats) -> tuple[float, float]:
+        """How far to trust the control, and the noise that it leaves in Σ influence · P(statistic > level)."""
+        steps = np.append(0, influence.cumsum())
+        own = self.weights * steps[levels.searchsorted(self.draws.statistic)]
+        twin = self.weights * steps[twins.searchsorted(self.draws.control)]
+        own, twin = own - own.mean(), twin - twin.mean()
+        trust = float(np.clip(own @ twin / (twin @ twin + 1e-300), 0, 1))
+        return trust, float(np.linalg.norm(own - trust * twin))
+
     def agreement(self, level: float) -> tuple[float, float]:
-        """How far the control picks the same toys as the statistic, and the noise left in ln p."""
-        above = self.draws.statistic > level
-        twin = self.draws.control > self.control_tail.value(self.tail.log_p(level))
-        p = float(self.weights @ above)
-        if not p:
-            return 0.0, math.inf
-        terms, twins = self.weights * above, self.weights * twin
-        terms, twins = terms - terms.mean(), twins - twins.mean()
-        share = float(np.clip(terms @ twins / (twins @ twins + 1e-300), 0, 1))
-        left = terms - share * twins
-        return share, math.sqrt(left @ left) / p
+        """How far to trust the control at one level, and the noise that it leaves in ln p."""
+        log_p = self.tail.log_p(np.array([level]))
+        return self.regression(np.array([level]), self.control_tail.value(log_p), np.exp(-log_p))
 
     def refine(self, excess_noise: Callable[[], float]) -> None:
         """Draw until the noise, as a multiple of what is allowed, is below 1."""
         while len(self) < self.most:
-            wanted = self.most if self.fixed else 1.1 * len(self) * min(excess_noise(), 2.5) ** 2
+            wanted = self.most if self.fixed else 1.1 * len(self) * min(excess_noise(), 1.8) ** 2
             if wanted <= 1.1 * len(self) and not self.fixed:
                 return
             self.add(int(min(max(wanted, len(self) + self.batch / 2), self.most)) - len(self))
@@ -164,22 +167,26 @@ def threshold(
 
     `steepness` is d(rise)/d(ln half-width) at the interval's end; None asks for a first guess only.
     """
-    sample, log_p = Sample(toys, seed, count, share), chi2_log_tail(sigmas**2, 1)
+    sample, log_p = Sample(toys, seed, count, share, steepness is None), chi2_log_tail(sigmas**2, 1)
     if log_p < math.log(ELITE):
         sample.approach(
-            lambda: float(sample.tail.value(log_p)) * (1 if sample.tail.depth[-30] > -log_p else np.inf)
+            lambda: float(sample.tail.value(log_p)) if sample.tail.depth[-30] > -log_p else np.inf
         )
-    # The ratio of the two quantiles varies slowly, so its mean over nearby levels is less noisy.
-    levels = sigmas**2 + min(0.3 * sigmas**2, 1.0) * np.linspace(-1, 1, 9)
+    # The ratio of the two quantiles varies slowly, so its mean over nearby levels is much less noisy.
+    # It curves as r passes 0.5, and then the window must narrow.
+    window = min(0.4 * sigmas, 0.5 / sigmas**0.5) * min(toys.covariance.nu.min() / 2, 1) ** 0.75
+    levels = (sigmas + window * np.linspace(-1, 1, 13)) ** 2
     exact = np.array([chi2_log_tail(level, 1) for level in levels.tolist()])
 
-    def noise() -> float:
+    def trust_and_noise() -> tuple[float, float]:
         rises = sample.tail.value(exact)
-        per_log_p = (rises[-1] - rises[0]) / (exact[0] - exact[-1])
-        return float(0.9 * sample.agreement(float(rises[4]))[1] * per_log_p / (steepness or 2 * rises[4]))
+        # How much a toy above each level raises the mean ratio.
+        influence = np.gradient(levels, -exact) / levels / np.exp(exact) / len(levels)
+        trust, noise = sample.regression(rises, sample.control_tail.value(exact), influence)
+        return trust, float(noise * rises[6] / (steepness or 2 * rises[6]))
 
     if steepness is not None:
-        sample.refine(lambda: noise() / WIDTH_NOISE)
-    trust = sample.agreement(float(sample.tail.value(log_p)))[0]
+        sample.refine(lambda: trust_and_noise()[1] / WIDTH_NOISE)
+    trust, noise = trust_and_noise()
     rises = sample.tail.value((1 - trust) * exact + trust * sample.control_tail.log_p(levels))
-    return Calibrated(float((rises / levels).mean()) * sigmas**2, noise(), len(sample))
+    return Calibrated(float((rises / levels).mean()) * sigmas**2, noise, len(sample))

@@ -76,7 +76,7 @@ def reduce_rows(precision: Precision, residuals: Floats, jacobian: Floats) -> tu
         return triangle[:, :count, :count], triangle[:, :count, count]
     basis, triangle = np.linalg.qr(jacobian.mT)
     solved = precision.solve(basis.mT)
-    values, vectors = np.linalg.eigh(solved @ basis)
+    values, vectors = np.linalg.eigh(np.nan_to_num(solved @ basis))
     values = np.sqrt(np.maximum(values, 1e-30))[:, :, None]
     root = (values * vectors.mT) @ triangle
     pull = (vectors.mT @ (solved @ residuals[:, :, None]) / values)[:, :, 0]

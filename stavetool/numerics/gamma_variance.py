@@ -27,6 +27,7 @@ class GammaVariance:
         aligned = np.array_equal(rows, np.arange(len(covariance)))
         self.rows: Indices | slice = slice(None) if aligned else rows
         self.known = covariance.fixed[self.rows]
+        self.any_known = bool(self.known.any())
 
     def penalty(self, strain: Floats) -> Floats:
         return np.asarray((np.log1p(strain) - strain / (1 + strain)) @ self.weight)
@@ -40,15 +41,19 @@ class GammaVariance:
         """The global optimum, where `exact` holds."""
         shift = residuals[:, self.rows]
         tolerated = rest * (self.weight * self.covariance.own_variance)
-        if self.known.any():
+        if self.any_known:
             shift = _best_shift(np.abs(shift), tolerated, self.weight * self.known)
         return shift * shift / tolerated
 
-    def curvature(self, strain: Floats, variance: Floats) -> Floats:
-        """Half the second derivative of q by each residual, where `exact` holds."""
-        curvature = 1 / variance
-        own = variance[:, self.rows] - self.known
-        curvature[:, self.rows] = (1 - strain) / (own * (1 + strain) + self.known * (1 - strain))
+    def curvature(self, strain: Floats, weights: Floats) -> Floats:
+        """Half the second derivative of q by each residual, where `exact` holds. `weights` is 1/C(λ)."""
+        spread = 1 + strain
+        if self.any_known:
+            spread -= 2 * strain * (self.known * weights[:, self.rows])
+        if isinstance(self.rows, slice):
+            return weights * (1 - strain) / spread
+        curvature = weights.copy()
+        curvature[:, self.rows] *= (1 - strain) / spread
         return curvature
 
 

@@ -24,14 +24,14 @@ class Totals:
         self.trivial = len(labels) >= count and bool(
             (labels[:count] == np.arange(count)).all() and (labels[count:] >= count).all()
         )
-        small = not self.trivial and count <= 64 and len(labels) * count < SMALL_ARRAY
+        small = not self.trivial and count <= 200 and len(labels) * count < SMALL_ARRAY
         self.matrix = np.equal.outer(labels, np.arange(count)).astype(float) if small else None
 
     def __call__(self, terms: Floats) -> Floats:
         if self.trivial:
             return terms[:, : self.count]
         if self.matrix is not None:
-            return terms @ self.matrix
+            return np.asarray(np.dot(self.matrix.T, terms.T).T)
         width = self.count + 1
         slots = self.labels + width * np.arange(len(terms))[:, None]
         sums = np.bincount(slots.ravel(), terms.ravel(), len(terms) * width)
@@ -110,6 +110,10 @@ class Covariance:
         return rows[:-1]
 
     @cached_property
+    def by_main_row(self) -> Totals:
+        return Totals(self.part_rows, len(self))
+
+    @cached_property
     def _by_row(self) -> Totals:
         return Totals(self.own_rows, len(self))
 
@@ -126,9 +130,14 @@ class Covariance:
             work += blocks * (6 + rows + size * size * (0.5 + max(rows, effects) / 250))
         return work
 
+    @cached_property
+    def _root(self) -> Floats | None:
+        """R itself, where it is so small that one product beats gathering its pieces."""
+        return self._project(np.eye(len(self))) if len(self) <= 64 else None
+
     def per_effect(self, per_part: Floats) -> Floats:
         """A batch of scales by part, laid out by effect."""
-        return np.hstack([per_part, np.ones((len(per_part), 1))])[:, self.effect_parts]
+        return np.vstack([per_part.T, np.ones(len(per_part))])[self.effect_parts].T
 
     def uncorrelated(self, scales: Floats | None = None) -> Floats:
         """The diagonal term of C(λ): (batch, row)."""
@@ -140,6 +149,11 @@ class Covariance:
 
     def project(self, vectors: Floats) -> Floats:
         """Rᵀ z: (batch, row) → (batch, effect)."""
+        if self._root is not None:
+            return np.asarray(np.dot(self._root.T, vectors.T).T)
+        return self._project(vectors)
+
+    def _project(self, vectors: Floats) -> Floats:
         pieces = [vectors[:, self.own_rows] * np.sqrt(self.own_variance)]
         for panel in self.panels:
             shared = vectors[:, panel.rows].swapaxes(0, 1) @ panel.columns
@@ -149,6 +163,8 @@ class Covariance:
 
     def spread(self, effects: Floats) -> Floats:
         """R u: (batch, effect) → (batch, row)."""
+        if self._root is not None:
+            return np.asarray(np.dot(self._root, effects.T).T)
         start = len(self.own_rows)
         total = self._by_row(effects[:, :start] * np.sqrt(self.own_variance))
         for panel in self.panels:

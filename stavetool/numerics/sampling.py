@@ -46,7 +46,7 @@ class Chains:
         self.rng = np.random.default_rng(seed)
         self.count = int(np.clip(4e5 / guide.cost, 32, 128)) // 16 * 16
         self.parts = Likelihood(problem, uncertain=True).parts
-        self.student = self.parts is not None and self.parts.exact and not self.parts.known.any()
+        self.student = self.parts is not None and self.parts.exact and not self.parts.any_known
         self.latent = self.parts is not None and not self.student
         self.centre, self.basis = modes.theta[0], modes[:1].spread()[0].T
         self.unwhiten = modes.root[0].T @ np.linalg.inv(self.basis @ modes.root[0].T)

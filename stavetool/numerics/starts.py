@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from stavetool.numerics.descent import Likelihood, Points
+from stavetool.numerics.descent import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem
 from stavetool.table import Floats, Indices
 
@@ -32,13 +32,14 @@ def through_measurements(problem: Problem, point: Points, most: int, held: int |
         if not problem.symmetric:
             distances, slopes = problem.distances(theta[None])
             residuals[: len(problem.table)], jacobian[:, : len(problem.table)] = distances[0], slopes[0]
+        whole = norms(jacobian.T @ spread)
         if held is not None:
             along = spread[held] / np.abs(spread[held]).max()
             spread = spread - np.outer(spread @ along, along) / (along @ along)
         lever = jacobian.T @ spread
         moves = -(lever @ spread.T) * (residuals / np.vecdot(lever, lever))[:, None]
         distance = residuals / np.sqrt(np.vecdot(lever, lever)) * np.sign(lever[:, 0] + 1e-300)
-    usable = np.isfinite(moves).all(1)
+    usable = np.isfinite(moves).all(1) & (norms(lever) > 1e-6 * whole)
     moves, distance = moves[usable], distance[usable]
     order = np.argsort(distance)
     if len(order) > most:  # a sample of them all, and the nearest, whose wells may be the deepest

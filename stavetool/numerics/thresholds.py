@@ -56,10 +56,13 @@ class ToyThresholds:
             change = np.abs(np.log(toys.scales[0] / other.scales[0])) @ np.maximum(
                 toys.exposure, other.exposure
             )
-            if change < 0.05:
+            if change * min(abs(level / self.options.sigmas**2 - 1) + 0.02, 0.5) < 0.01:
                 return level
         level = float(self(np.array([index]), point.theta[:, index])[0])
-        steepness = float(np.clip(2 * abs(point.gradient[0, index]) * width, 0.5 * level, 2 * level))
+        steepness = np.inf  # at another minimum only the level matters
+        if np.isfinite(width):
+            steepness = 2 * abs(point.gradient[0, index]) * width
+        steepness = float(np.clip(steepness, 0.15 * level, 2 * level))
         found = self._calibrate(toys, steepness)
         self.noise = max(self.noise, found.noise)
         self.drawn[index].append((toys, found.value))

@@ -10,9 +10,10 @@ import numpy as np
 from stavetool.numerics.gamma_variance import GammaVariance
 from stavetool.table import Floats, Indices
 
-TOLERANCE = 3e-4  # in q: far below the noise of any number of toys
+TOLERANCE = 1e-3  # in q: far below the noise of any number of toys
 SMALLEST_SCALE = 1e-11  # keeps the matrices solvable when a toy's estimated variance is all but 0
-ANCHORS = 8
+ANCHORS = 12
+ITERATIONS = 60
 # Past a strain of 1 a part's term is concave, and a second minimum becomes possible.
 SUSPECT_STRAIN = 0.7
 
@@ -41,51 +42,71 @@ def solve_small(matrices: Floats, vectors: Floats) -> Floats:
     return np.stack([(d * first - b * second) / determinant, (a * second - b * first) / determinant], -1)
 
 
+def _times(batch: Floats, matrix: Floats) -> Floats:
+    """batch @ matrix, with the toys contiguous in memory: NumPy is slow along a short last axis."""
+    return np.asarray(np.dot(matrix.T, batch.T).T)
+
+
+def _pick(batch: Floats, toys: Indices) -> Floats:
+    return batch.T.take(toys, -1).T
+
+
 class ToyFitter:
     """Minimises over θ with residuals `data + θ · design`. `rest` carries each toy's estimated variances."""
 
-    def __init__(self, parts: GammaVariance, design: Floats) -> None:
+    def __init__(self, parts: GammaVariance, design: Floats, uncertain_share: float = 0.5) -> None:
         self.parts, self.design = parts, design
         self.products = (design[:, None] * design).reshape(len(design) ** 2, design.shape[1]).T
-
-    def scales(self, rest: Floats, strain: Floats) -> Floats:
-        scales = rest * (1 + strain)
-        return scales if self.parts.exact and len(self.design) < 2 else np.maximum(scales, SMALLEST_SCALE)
+        # A reweighted step falls short by about this factor. Up to 2 is sure to go downhill.
+        self.overshoot = min(1 + 2 * uncertain_share / (1 + float(parts.covariance.nu.mean())), 1.7)
 
     def _step(self, residuals: Floats, rest: Floats, strain: Floats, move: bool) -> tuple[ToyFits, Floats]:
-        """One iteration: F where it began, the step in θ and the new strains; and the fall that is left."""
+        """One iteration: the q that it reaches, its step in θ and the new strains; and how far q fell."""
         parts, design, count = self.parts, self.design, len(self.design)
         if parts.exact:
             strain = parts.best_strain(residuals, rest)
-        scales, penalty = self.scales(rest, strain), parts.penalty(strain)
+        scales = rest * (1 + strain)
+        if count > 1 or not parts.exact:
+            scales = np.maximum(scales, SMALLEST_SCALE)
         precision = parts.covariance.inverse(scales)
         if precision.panels:
             vectors = np.empty((len(residuals), count + 1, residuals.shape[1]))
             vectors[:, 0], vectors[:, 1:] = residuals, design
             solved = precision.solve(vectors)
-            pulls, curvature = solved[:, 0], solved[:, 1:] @ design.T
+            pulls, curvature = solved[:, 0], np.tensordot(solved[:, 1:], design.T, 1)
         else:
             weights = 1 / precision.variance
-            pulls, curvature = residuals * weights, (weights @ self.products).reshape(len(rest), count, count)
-        gradient = pulls @ design.T
+            pulls, curvature = (
+                residuals * weights,
+                _times(weights, self.products).reshape(len(rest), count, count),
+            )
+        gradient = _times(pulls, design.T)
         step = -move * solve_small(curvature, gradient)
-        gain = -np.einsum("ij,ij->i", step, gradient)
-        q = (residuals * pulls) @ np.ones(residuals.shape[1]) + penalty
+        gain = -(step * gradient).sum(1)
+        q = np.einsum("ij,ij->i", residuals, pulls) + parts.penalty(strain)
         if parts.exact:
-            if count:
-                # Newton's length along the step. Up to twice the plain length is sure to go downhill.
-                along = step @ design
-                bend = (parts.curvature(strain, precision.variance) * along * along) @ np.ones(along.shape[1])
-                stretch = gain / np.maximum(bend, gain / 1.95 + 1e-300)
+            if count:  # Newton's length along the step
+                bend = parts.curvature(strain, weights)
+                if count == 1:
+                    bend = bend @ self.products[:, 0] * step[:, 0] ** 2
+                else:
+                    bend = np.einsum("ij,ij->i", bend, _times(step, design) ** 2)
+                stretch = np.where(1.9 * bend > gain, gain / bend, 1.5)
                 step, gain = step * stretch[:, None], gain * stretch
+                q += gain * (stretch - 1) * (gain > 10 * TOLERANCE)  # far out, count only what is certain
             return ToyFits(q - gain, step, strain, curvature), gain
-        pulls = pulls + (
-            (step[:, None] @ solved[:, 1:])[:, 0] if precision.panels else (step @ design) * weights
-        )
+        step *= self.overshoot
+        gain *= self.overshoot * (2 - self.overshoot)
+        if count:
+            pulls = pulls + (
+                np.einsum("ij,ijk->ik", step, solved[:, 1:])
+                if precision.panels
+                else _times(step, design) * weights
+            )
         updated = parts.next_strain(pulls, scales, rest)
         ratio = (1 + updated) / (1 + strain)
         fall = (ratio - 1 - np.log(ratio)) @ parts.weight
-        return ToyFits(q - gain - fall, step, updated, curvature), fall
+        return ToyFits(q - gain - fall, step, updated, curvature), fall + gain
 
     def descend(
         self,
@@ -97,93 +118,88 @@ class ToyFitter:
         rivals: ToyFits | None = None,
     ) -> ToyFits:
         """Local fits. A lane ends early below `enough`, or when it will not beat its entry in `rivals`."""
-        lanes, result = np.arange(len(data)), None
-        for iteration in range(100):
-            move = rivals is None or self.parts.exact or iteration > 1
-            residuals = data + theta @ self.design if len(self.design) else data
+        lanes, result, exact = np.arange(len(data)), None, self.parts.exact
+        for iteration in range(ITERATIONS):
+            move = rivals is None or exact or iteration > 1  # iterated strains first adapt to the start
+            residuals = data + _times(theta, self.design) if len(self.design) else data
             fits, fall = self._step(residuals, rest, strain, move)
             theta = fits.theta = theta + fits.theta
             strain = fits.strain
-            going = (fall > TOLERANCE) & (fits.q > enough) | (not move)
+            going = (fall > TOLERANCE) & (fits.q > enough) & (iteration < ITERATIONS - 1) | (not move)
             if rivals is not None and move:
-                ahead = fits.q - rivals.q[lanes]
-                apart = theta - rivals.theta[lanes]
-                joining = np.einsum("ij,ijk,ik->i", apart, fits.curvature, apart) < 0.1
-                going &= (ahead < 0) | (ahead < 0.2 + 6 * fall) & ~(joining & self.parts.exact)
+                ahead, apart = fits.q - rivals.q[lanes], theta - rivals.theta[lanes]
+                joining = (fits.curvature * apart[:, None] * apart[:, :, None]).sum((1, 2)) < 0.1
+                if not exact:
+                    joining &= np.abs(np.log((1 + strain) / (1 + _pick(rivals.strain, lanes)))).max(1) < 0.7
+                going &= (ahead < 0) | (ahead < 0.2 + 6 * fall) & ~joining
             if result is None:
                 result = fits
             else:
+                ended = np.flatnonzero(~going)
                 for whole, part in zip(vars(result).values(), vars(fits).values(), strict=True):
-                    whole[lanes] = part
+                    whole[lanes[ended]] = _pick(part, ended)
             kept = np.flatnonzero(going)
             if not len(kept):
                 break
             if len(kept) < len(lanes):
-                lanes, data, rest, theta, strain = (
-                    a.take(kept, 0) for a in (lanes, data, rest, theta, strain)
-                )
+                lanes = lanes[kept]
+                data, rest, theta, strain = (_pick(array, kept) for array in (data, rest, theta, strain))
         assert result is not None
         return result
 
     def fit(self, data: Floats, rest: Floats, strain: Floats, enough: float = -np.inf) -> ToyFits:
-        """The global fits, from the truth and, for toys that may have another minimum, from other starts."""
-        best = self.descend(data, rest, np.zeros((len(data), len(self.design))), strain, enough)
-        if self.parts.exact and not len(self.design):
-            return best
+        """The global fits: from θ = 0 and, for toys that may have another minimum, from other starts."""
+        best = self.descend(data, rest, np.zeros((len(data), len(self.design)), order="F"), strain, enough)
         suspects = np.flatnonzero((best.strain.max(1) > SUSPECT_STRAIN) & (best.q > enough))
-        if len(suspects):
-            toys, theta, strain = self._other_starts(suspects, best, data, rest)
-            rivals = ToyFits(best.q[toys], best.theta[toys], strain, strain)
-            found = self.descend(data.take(toys, 0), rest.take(toys, 0), theta, strain, enough, rivals)
-            wins = np.flatnonzero(found.q < rivals.q - TOLERANCE)
-            wins = wins[np.argsort(-found.q[wins])]  # of several for one toy, the last written stands
-            best.q[toys[wins]], best.theta[toys[wins]] = found.q[wins], found.theta[wins]
-            best.strain[toys[wins]] = found.strain[wins]
+        if not len(suspects) or (self.parts.exact and not len(self.design)):
+            return best
+        starts = [self._anchors(suspects, best, data)] if len(self.design) else []
+        if not self.parts.exact:
+            starts += self._other_blame(suspects, best, rest)
+        toys, theta, strain = (np.concatenate(column) for column in zip(*starts, strict=True))
+        if not len(toys):
+            return best
+        rivals = ToyFits(*(_pick(array, toys) for array in vars(best).values()))
+        found = self.descend(_pick(data, toys), _pick(rest, toys), theta, strain, enough, rivals)
+        wins = np.flatnonzero(found.q < rivals.q - TOLERANCE)
+        wins = wins[np.argsort(-found.q[wins])]  # of several for one toy, the last written stands
+        for whole, part in zip(vars(best).values(), vars(found).values(), strict=True):
+            whole[toys[wins]] = part[wins]
         return best
 
-    def _other_starts(
-        self, toys: Indices, best: ToyFits, data: Floats, rest: Floats
-    ) -> tuple[Indices, Floats, Floats]:
-        theta, strain, rest = best.theta[toys], best.strain[toys], rest[toys]
-        starts = []
-        if len(self.design):
-            which, moved = self._anchors(theta, data[toys], best.curvature[toys], rest, strain)
-            starts.append((toys[which], moved, np.zeros((len(which), strain.shape[1]))))
-        if not self.parts.exact:
-            # Let the most strained part give up the blame, to its runner-up or to all the others.
-            ranked, every = np.argsort(-strain, axis=1), np.arange(len(toys))
-            for takes_over in (False, True)[: strain.shape[1]]:
-                trial = strain.copy()
-                trial[every, ranked[:, 0]] = 0
-                if takes_over:
-                    trial[every, ranked[:, 1]] = (strain * rest).max(1) / rest[every, ranked[:, 1]]
-                starts.append((toys, theta, trial))
-        lanes, thetas, strains = (np.concatenate(column) for column in zip(*starts, strict=True))
-        return lanes, thetas, strains
+    def _other_blame(
+        self, toys: Indices, best: ToyFits, rest: Floats
+    ) -> list[tuple[Indices, Floats, Floats]]:
+        """Starts in which the most strained part gives up the blame: to all others, or to one in its block."""
+        covariance, strain, rest = self.parts.covariance, best.strain[toys], rest[toys]
+        every, worst = np.arange(len(toys)), strain.argmax(1)
+        scale = (rest * (1 + strain))[every, worst]
+        strain[every, worst] = 0
+        blocks = covariance.blocks[covariance.part_rows]
+        eager = np.where(blocks == blocks[worst, None], strain, 0)
+        heirs = np.flatnonzero(eager.max(1) > 0)
+        heir, handed = eager[heirs].argmax(1), strain[heirs]
+        handed[np.arange(len(heirs)), heir] += 3 * scale[heirs] / rest[heirs, heir]
+        return [(toys, best.theta[toys], strain), (toys[heirs], best.theta[toys[heirs]], handed)]
 
-    def _anchors(
-        self, theta: Floats, data: Floats, curvature: Floats, rest: Floats, strain: Floats
-    ) -> tuple[Indices, Floats]:
+    def _anchors(self, toys: Indices, best: ToyFits, data: Floats) -> tuple[Indices, Floats, Floats]:
         """Starts that pass through single measurements, whose small estimated errors may dig a deep well."""
-        design, parts = self.design, self.parts
-        residuals = data + theta @ design
-        levers = solve_small(curvature, np.broadcast_to(design.T, (len(theta), *design.T.shape)))
-        reach = np.einsum("ijk,kj->ij", levers, design) + 1e-300
-        # What the row would save by being met, and what the move would cost if nothing else gave way.
-        saving = np.zeros_like(residuals)
-        if parts.exact:
-            saving[:, parts.rows] = np.log1p(strain) * parts.weight
-        else:
-            saving += np.abs(residuals)
-        cost = residuals * residuals / reach
-        toys, rows = np.nonzero(saving > 0.5 * parts.weight.min()) if parts.exact else np.nonzero(saving)
-        most = ANCHORS if parts.exact else 3
-        if len(design.T) > most or not parts.exact:
-            merit = saving - 2 * np.log1p(cost / 4) * len(design.T) ** 0.5 / 2 if parts.exact else saving
-            merit = np.where(saving > (0.5 * parts.weight.min() if parts.exact else 0), merit, -np.inf)
-            rows = np.argsort(-merit, axis=1)[:, :most]
-            toys = np.arange(len(theta)).repeat(rows.shape[1])
-            rows = rows.ravel()
-            useful = merit[toys, rows] > -(len(design.T) ** 0.5) * 2
-            toys, rows = toys[useful], rows[useful]
-        return toys, theta[toys] - levers[toys, rows] * (residuals[toys, rows] / reach[toys, rows])[:, None]
+        design, parts, rows = self.design, self.parts, self.design.shape[1]
+        theta, strain = _pick(best.theta, toys), _pick(best.strain, toys)
+        residuals = _pick(data, toys) + _times(theta, design)
+        # What a row would save by being met, against what the move costs the others as they give way.
+        merit = parts.covariance.by_main_row(np.log1p(strain) * parts.weight)
+        merit[merit < 0.3 * parts.weight.min()] = -np.inf
+        most = ANCHORS if parts.exact else ANCHORS // 3
+        if rows > most:
+            cost = residuals**2 * (design**2).sum() / (len(design) * (design**2).sum(0) + 1e-300)
+            merit -= np.log1p(cost / rows**0.5) * rows**0.5
+            merit[merit < np.partition(merit, -most, axis=1)[:, -most, None]] = -np.inf
+        which, row = np.nonzero(merit > -4)
+        lever = solve_small(best.curvature[toys[which]], design.T[row])
+        length = residuals[which, row] / ((lever * design.T[row]).sum(1) + 1e-300)
+        return (
+            toys[which],
+            theta[which] - lever * length[:, None],
+            np.zeros((len(which), strain.shape[1]), order="F"),
+        )

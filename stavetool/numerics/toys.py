@@ -52,8 +52,8 @@ class Toys:
         self.solved_design = self.precision.solve(self.design[None])[0]
         self.directions = self.covariance.project(self.solved_design) * self.roots
         self.dof = len(self.covariance) - len(design) if tested is None else 1
-        self.free = ToyFitter(parts, self.design)
-        self.held = ToyFitter(parts, self.design[:-1])
+        uncertain = float(self.covariance.by_part(self.directions**2).sum()) / len(design)
+        self.free, self.held = (ToyFitter(parts, free, uncertain) for free in (self.design, self.design[:-1]))
 
     @cached_property
     def shares(self) -> Floats:
@@ -107,7 +107,9 @@ class Toys:
         self, rng: np.random.Generator, count: int, tilt: Tilt = Tilt(), enough: float = -np.inf
     ) -> Draws:
         """Draw and fit. A goodness-of-fit statistic below `enough` is only known to be below it."""
-        width = max(int(CHUNK / len(self.covariance.effect_parts)), 1 if len(self.covariance) > 100 else 500)
+        width = max(
+            int(CHUNK / len(self.covariance) if self.parts.exact else 10 * CHUNK / self.covariance.cost), 8
+        )
         with np.errstate(all="ignore"):
             chunks = [
                 self._chunk(rng, min(width, count - done), tilt, enough) for done in range(0, count, width)
@@ -118,9 +120,9 @@ class Toys:
         self, rng: np.random.Generator, count: int, tilt: Tilt, enough: float
     ) -> tuple[Floats, Floats, Floats]:
         covariance, parts = self.covariance, self.parts
-        effects = rng.standard_normal((count, len(covariance.effect_parts)))
+        effects = rng.standard_normal((len(covariance.effect_parts), count)).T
         shapes = covariance.nu / 2 - tilt.softened * self.exposure
-        gammas = np.maximum(rng.standard_gamma(shapes, (count, len(shapes))), 1e-80)
+        gammas = np.maximum(rng.standard_gamma(shapes[:, None], (len(shapes), count)).T, 1e-80)
         if self.tested is None:
             effects *= tilt.widened
             data = covariance.spread(effects * self.roots)
