@@ -31,7 +31,8 @@ td.number {{ white-space: nowrap; }}
 .alert {{ color: #a33d00; font-weight: 600; }}
 .faint {{ color: #6b6b6b; }}
 sup {{ line-height: 0; }}
-figure {{ margin: 2rem 0; break-inside: avoid; }}
+figure {{ display: inline-block; vertical-align: top; max-width: 100%; margin: 1.5rem 1rem 0 0;
+  break-inside: avoid; }}
 figure svg {{ max-width: 100%; height: auto; }}
 </style>
 </head>

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from stavetool.notation import printable, to_tex
 from stavetool.report.document import Block, Grid, Heading, Sentences
-from stavetool.report.layout import Lane, fit
+from stavetool.report.layout import Lane, fit, wrap
 
-LINE_CHARACTERS = 84
+LINE_CHARACTERS = 90
 CHARACTER_EMS = 0.52
-PAGE_LINES = 42
+PAGE_LINES = 40
 
 # The file compiles by itself, and can also be \input: the kernel relaxes \@nodocument inside a document.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax \def\staveend{}\else
@@ -80,6 +80,12 @@ def _row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
+def _title(lane: Lane) -> str:
+    lines = [_escape(line) for line in wrap(lane.title, lane.width)]
+    side = "r" if lane.field.numeric else "l"
+    return lines[0] if len(lines) == 1 else rf"\shortstack[{side}]{{" + r"\\".join(lines) + "}"
+
+
 def _alignment(lane: Lane) -> str:
     if lane.field.numeric:
         return "r"
@@ -90,7 +96,9 @@ def _cell(lane: Lane, row: int) -> str:
     if lane.field.numeric:
         return to_tex(lane.field.cells[row]) if lane.cells[row] else ""
     text = _escape(lane.cells[row])
-    return rf"{{\raggedright\hspace{{0pt}}{text}\par}}" if lane.width < lane.content and text else text
+    # Ragged on the right, but not by \raggedright, which would redefine the end of the row.
+    wrapped = lane.width < lane.content and text
+    return rf"\rightskip=0pt plus 1fil\relax\hspace{{0pt}}{text}" if wrapped else text
 
 
 def _tabulars(lanes: list[Lane]) -> list[str]:
@@ -108,7 +116,7 @@ def _tabulars(lanes: list[Lane]) -> list[str]:
     head = [
         opening,
         r"\hline\noalign{\smallskip}",
-        _row(_escape(lane.title) for lane in lanes),
+        _row(map(_title, lanes)),
         r"\hline\noalign{\smallskip}",
     ]
     return [

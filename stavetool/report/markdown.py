@@ -8,7 +8,7 @@ from stavetool.report.chart import chart_lines
 from stavetool.report.document import Block, Chart, Grid, Heading, Sentences
 
 # Markup anywhere; the starts of emoji codes and bare links; and what opens a list at the start of a line.
-_MARKUP = re.compile(r"[\\`*_\[\]<>|$&~#@]|:(?=\S)|(?<=www)\.|^[-+=]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|$&~#@]|:(?=//|[\w+-]+:)|(?<=www)\.|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
