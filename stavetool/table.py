@@ -28,6 +28,9 @@ class Block:
     rows: Indices  # ascending rows of the table, each also in the source's `rows`
     correlation: float | Floats  # one number for every pair, or a matrix in the order of `rows`
 
+    def matrix(self) -> Floats:
+        return np.where(np.eye(len(self.rows), dtype=bool), 1.0, self.correlation)
+
 
 @dataclass(frozen=True, eq=False)
 class Source:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -170,7 +171,7 @@ def combine(table: Table, options: Options) -> Result:
     notes = tuple(
         f"The posterior of {name} has separate peaks, and its central interval spans the gap between them."
         for name, pieces in zip(problem.names, shortest, strict=True)
-        if any(b[0] - a[1] > 0.2 * estimates[name].error for a, b in zip(pieces, pieces[1:], strict=False))
+        if any(b[0] - a[1] > 0.2 * estimates[name].error for a, b in pairwise(pieces))
     )
     clipped = np.clip(draws, *np.quantile(draws, [1e-3, 1 - 1e-3], axis=0))
     return Result(

@@ -91,6 +91,21 @@ class _Ladder:
         )
 
 
+def _members_alone(components: list[Component], errors: Floats) -> Listing:
+    rows = tuple(
+        (number, name, Estimate(estimate.value, error, error))
+        for number, (component, own) in enumerate(zip(components, errors.tolist(), strict=True), 1)
+        for (name, estimate), error in zip(component.parameters.items(), own, strict=True)
+    )
+    columns = (
+        Column("component", "comp.", "count"),
+        Column("parameter", "parameter", "text"),
+        Column("estimate", "estimate", "estimate"),
+    )
+    note = "The mixture's component errors are smaller, by the root of the weight: they count all the data."
+    return Listing("members_alone", "Each component from its members alone", columns, rows, note)
+
+
 def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
     problem, sigmas = ladder.problem, options.sigmas
     order = np.lexsort([mixture.theta[:, 0], -mixture.weights.round(6)])
@@ -125,6 +140,7 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
                 weight, parameters, np.flatnonzero(mixture.shares.argmax(0) == k), correlation_of(spreads[k])
             )
         )
+    alone = norms(ladder.fitter.spreads(mixture, members_only=True)) * problem.unit * sigmas
     tolerances = norms(spread) / norms(ladder.fitter.fit.spread()[0])
     apart = bool((np.abs(theta - mean) > 2 * widths).any(1).all())
     return Result(
@@ -137,10 +153,11 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
             "tolerance": float(tolerances.max()),
             "tolerances": dict(zip(problem.names, tolerances.tolist(), strict=True)),
         },
-        ("The mixture's mean lies where no component does: quote the components.",) if apart else (),
+        ("The mixture's mean lies where no component does, so it is no value to quote.",) if apart else (),
         correlation=correlation_of(spread),
         components=tuple(components),
         components_first=apart,
+        listings=(_members_alone(components, alone),),
         inference=inference,
     )
 
@@ -180,7 +197,7 @@ def combine(table: Table, options: Options) -> Result:
         "components": _component_details(table, result),
         "criteria": criteria,
     }
-    notes, listings = list(result.notes), [criteria]
+    notes, listings = list(result.notes), [*result.listings, criteria]
     if k > 1:
         notes.insert(
             0,

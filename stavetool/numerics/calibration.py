@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stavetool.numerics.distributions import chi2_log_tail, chi2_quantile, log_sum_exp, significance
-from stavetool.numerics.toys import Draws, Tilt, Toys
+from stavetool.numerics.toys import Draws, Tilt, Toys, chunk_generator
 from stavetool.table import Floats
 
 BUDGET = 6e6  # in the units of `Toys.cost`: a second or two
@@ -47,7 +47,7 @@ class Sample:
     ) -> None:
         self.toys, self.fixed = toys, count is not None
         self.most = count or int(np.clip(share * BUDGET / toys.cost, FEWEST, MOST))
-        self.rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(toys.tested is None,)))
+        self.rng = chunk_generator(seed, int(toys.tested is None))
         self.counts: dict[Tilt, int] = {}
         self.draws = Draws(*np.zeros((3, 0)))
         self.batch = min(FIRST_BATCH // (3 if rough else 1), max(self.most // 3, min(self.most, 300)))

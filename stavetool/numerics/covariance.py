@@ -73,9 +73,7 @@ class _Cutter:
             least = 1 - correlation
             values, vectors = np.array([len(rows) * correlation]), np.full((len(rows), 1), len(rows) ** -0.5)
         else:
-            matrix = np.array(np.broadcast_to(correlation, (len(rows), len(rows))))
-            np.fill_diagonal(matrix, 1)
-            values, vectors = np.linalg.eigh(matrix)
+            values, vectors = np.linalg.eigh(Block(rows, correlation).matrix())
             if values[0] < -1e-9 and source.name not in self.indefinite:
                 self.indefinite.append(source.name)
             least = float(values[0]) if values[0] > SINGULAR * len(rows) and common is None else 0.0

@@ -313,14 +313,20 @@ class MixtureFitter:
             mixture = self._climb(state[None], self._listed(state, most))[0]
         return mixture
 
-    def spreads(self, mixture: Mixture) -> Floats:
-        """Each component's covariance root. A row's uncorrelated variance is divided by N_jk/π_j."""
+    def spreads(self, mixture: Mixture, members_only: bool = False) -> Floats:
+        """Each component's covariance root. A row's uncorrelated variance is divided by N_jk/π_j.
+
+        `members_only` divides by the probability of membership instead, which is smaller by the weight.
+        """
         covariance = self.problem.covariance
         own = covariance.uncorrelated()[0]
         roots = []
         for theta, weight, shares in zip(mixture.theta, mixture.weights, mixture.shares, strict=True):
             excess = np.zeros(len(own))
-            excess[: self.rows] = 1 / np.maximum(shares / weight, 1e-13 if self.correlated else 1e-200) - 1
+            excess[: self.rows] = (
+                1 / np.maximum(shares / (1 if members_only else weight), 1e-13 if self.correlated else 1e-200)
+                - 1
+            )
             # A row with nothing uncorrelated must still be able to leave the component.
             extra = np.where(own > 1e-9, own * excess, np.maximum(excess, 0) / covariance.quoted.diagonal[0])
             likelihood = Likelihood(self.problem, extra=extra)
@@ -329,13 +335,25 @@ class MixtureFitter:
         return np.array(roots)
 
     def chi2(self, mixture: Mixture) -> float:
-        """The χ² of the measurements about their likeliest components."""
+        """The χ² about the components, averaged over the memberships."""
+        state, rows = self._state(mixture), self.rows
+        memberships: Memberships = independent
         with np.errstate(all="ignore"):
-            residuals = self._residuals(self._offsets(mixture.theta)[None])[0][0]
-        own = residuals[mixture.shares.argmax(0), np.arange(self.rows)]
-        if self.correlated:
-            return float(
-                own @ self.covariance.quoted.solve(own[None, None])[0, 0]
-                + (residuals[:, self.rows :] ** 2).sum()
+            if self.correlated:
+                memberships = (
+                    self._listed(state, 8192) if rows <= LISTED_ROWS else MeanField(self.covariance.quoted)
+                )
+            residuals, jacobian = self._residuals(state[None, :, 1:])
+            # It is the slope of −2 ln L when every squared residual is scaled alike.
+            lower, upper = (
+                memberships(
+                    residuals[..., :rows] * scale**0.5,
+                    jacobian[..., :rows],
+                    state[None, :, 0],
+                    mixture.shares[None],
+                )
+                for scale in (1 - 1e-4, 1 + 1e-4)
             )
-        return float(own @ own + (residuals[:, self.rows :] ** 2).sum())
+        return float(
+            (lower.log_likelihood - upper.log_likelihood)[0] / 1e-4 + (residuals[..., rows:] ** 2).sum()
+        )

@@ -128,6 +128,14 @@ class Problem:
         slope = (plus - minus) / (plus + minus)
         return 2 * plus * minus / (plus + minus) + slope * inside, slope * (inside == distance)
 
+    def distance_at(self, residuals: Floats) -> Floats:
+        """The inverse of distance / working error."""
+        plus, minus = self.plus, self.minus
+        if self.asymmetric == "linear-variance":
+            skew = residuals * (plus - minus) / 2
+            return np.asarray(residuals * (skew + np.sqrt(plus * minus + skew * skew)))
+        return residuals * 2 * plus * minus / (plus + minus - np.clip(residuals, -1, 1) * (plus - minus))
+
     def residuals(self, theta: Floats) -> tuple[Floats, Floats]:
         """(batch, row) and (batch or 1, parameter, row)."""
         residuals, jacobian = self.distances(theta)

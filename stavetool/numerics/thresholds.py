@@ -4,6 +4,7 @@ import numpy as np
 
 from stavetool.numerics import calibration
 from stavetool.numerics.descent import Likelihood, Points
+from stavetool.numerics.gamma_variance import GammaVariance
 from stavetool.numerics.profile import Pieces, deepest, intervals, profile
 from stavetool.numerics.starts import linearised
 from stavetool.numerics.toys import Toys
@@ -15,11 +16,9 @@ def toys_at(
     likelihood: Likelihood, point: Points, tested: int | None = None, more: Floats | None = None
 ) -> Toys:
     """Toys at one point's variances. `more` adds directions to the model's own."""
-    assert likelihood.parts is not None
+    parts = likelihood.parts or GammaVariance(likelihood.problem.covariance)
     design = linearised(likelihood.problem, point.theta[0])[1]
-    return Toys(
-        likelihood.parts, design if more is None else np.vstack([design, more]), point.strain[0], tested
-    )
+    return Toys(parts, design if more is None else np.vstack([design, more]), point.strain[0], tested)
 
 
 class ToyThresholds:

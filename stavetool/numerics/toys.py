@@ -14,6 +14,11 @@ CHUNK = 30_000  # array elements at a time, so that the work stays in the proces
 NEGLIGIBLE_SHARE = 1e-5
 
 
+def chunk_generator(seed: int, chunk: int) -> np.random.Generator:
+    """Random numbers that depend on the chunk of work, not on who does it."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(chunk,)))
+
+
 @dataclass(frozen=True)
 class Tilt:
     """Draws more extreme toys: Gaussian effects `widened`, and gamma shapes lowered by `softened`."""
@@ -52,8 +57,18 @@ class Toys:
         self.solved_design = self.precision.solve(self.design[None])[0]
         self.directions = self.covariance.project(self.solved_design) * self.roots
         self.dof = len(self.covariance) - len(design) if tested is None else 1
-        uncertain = float(self.covariance.by_part(self.directions**2).sum()) / len(design)
-        self.free, self.held = (ToyFitter(parts, free, uncertain) for free in (self.design, self.design[:-1]))
+
+    def _fitter(self, free: int) -> ToyFitter:
+        uncertain = float(self.covariance.by_part(self.directions**2).sum()) / len(self.design)
+        return ToyFitter(self.parts, self.design[:free], uncertain)
+
+    @cached_property
+    def free(self) -> ToyFitter:
+        return self._fitter(len(self.design))
+
+    @cached_property
+    def held(self) -> ToyFitter:
+        return self._fitter(len(self.design) - 1)
 
     @cached_property
     def shares(self) -> Floats:
@@ -133,6 +148,8 @@ class Toys:
             if tilt.widened != 1:
                 effects += np.outer(along * (tilt.widened - 1), self.directions[-1])
             control = (along * tilt.widened) ** 2
+        if not len(shapes):
+            return control, control, np.zeros(count)
         squares = covariance.by_part(effects * effects)
         strain, scales = squares / (2 * gammas), self.scales
         if self.tested is not None:
