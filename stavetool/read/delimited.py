@@ -1,17 +1,16 @@
 """CSV and TSV as spreadsheets save them → the nodes that the same data would have in YAML."""
 
 import csv
-import io
 import re
 from dataclasses import dataclass
 from itertools import islice
 
+from stavetool.read.cells import MAX_LINE, lines_of, read_cells
 from stavetool.read.decimal_marks import NumberStyle
 from stavetool.read.fields import Reader, standard_key, unknown_key
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.read.numbers import shown
 from stavetool.read.rows import KEYS, UNNAMED_SOURCES
-from stavetool.table import MAX_MEASUREMENTS
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -24,6 +23,7 @@ _HEADING = re.compile(
     r"\s*(?:[(\[](?P<remark>.*)[)\]])?",
     re.IGNORECASE | re.DOTALL,
 )
+_SUMMARY = re.compile(r"(grand |weighted )?(total|sum|average|mean):?", re.IGNORECASE)
 _CORRELATION = re.compile(r"none|full|group|[-+]?[01]?\.\d+|0", re.IGNORECASE)
 
 
@@ -47,16 +47,16 @@ class Sheet:
 
 def find_header(text: str) -> tuple[int, str] | None:
     """The index of the first line with a `value` column, and the delimiter that it uses."""
-    for index, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN)):
-        if "value" in line.lower() and len(line) < csv.field_size_limit():
-            found = []
+    for index, line in enumerate(islice(lines_of(text), _HEADER_WITHIN)):
+        if len(line) <= MAX_LINE and "value" in line.lower():
+            known = {}
             for delimiter in _DELIMITERS:
                 cells = next(csv.reader([line.lstrip("#")], delimiter=delimiter, skipinitialspace=True))
                 keys = [_path(cell)[0][0] for cell in cells]
                 if "value" in keys:
-                    found.append((sum(key in KEYS for key in keys), delimiter))
-            if found and (max(found)[0] > 1 or not line.startswith("#")):
-                return index, max(found, key=lambda entry: entry[0])[1]
+                    known[delimiter] = sum(key in KEYS for key in keys)
+            if known and (max(known.values()) > 1 or not line.startswith("#")):
+                return index, max(known, key=known.__getitem__)
     return None
 
 
@@ -75,18 +75,21 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
         reader.error(Scalar("", 1, 1), f"no header has a column called value; {mend}")
         return Sheet([], Mapping([], 1, 1))
     start, delimiter = header
-    lines = text.split("\n")
-    lines[start] = lines[start].lstrip("#")
-    records = _records(reader, lines, start, delimiter)
+    records = read_cells(reader, text, start, delimiter)
     columns = _columns(reader, records[0] if records else [])
     body = [cells for cells in records[1:] if not _repeats(cells, records[0])]
     numeric = {index for index, column in columns.items() if column.path[0] not in _TEXT_KEYS}
     style = NumberStyle([c.text for cells in body for i, c in enumerate(cells) if i in numeric], delimiter)
     rows: list[Node] = [_row(reader, cells, columns, len(records[0]), style) for cells in body]
+    _question_summary(reader, body[-1] if len(body) > 2 else [], columns)
     top = Scalar("", start + 1, 1)
     if not rows and not reader.failed:
         reader.error(top, "there are no measurements under the header; add some")
-    above = (line.strip('#" ' + _DELIMITERS) for line in lines[:start] if not line.lower().startswith("sep="))
+    above = (
+        line.strip('#"` \n' + _DELIMITERS)
+        for line in islice(lines_of(text), start)
+        if not line.lower().startswith("sep=")
+    )
     document: dict[str, object] = {
         "title": Scalar(next(filter(None, above), "").replace('""', '"'), 1, 1, True),
         "unit": _unit(reader, list(columns.values())),
@@ -96,40 +99,15 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
     return Sheet(rows, _mapping(document, top))
 
 
-def _records(reader: Reader, lines: list[str], start: int, delimiter: str) -> list[list[Scalar]]:
-    """The rows that hold something, as cells with their positions."""
-    records: list[list[Scalar]] = []
-    # A comment may hold a stray quotation mark, so the parser never sees one.
-    source = ("\n" if re.match(r"#(\s|#|$)", line) else line + "\n" for line in islice(lines, start, None))
-    parser = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
-    number = start + 1
-    try:
-        for cells in parser:
-            line, at = lines[number - 1], 0
-            record = []
-            for cell in cells:
-                column = max(line.find(cell, at), at)
-                record.append(Scalar(cell.strip(), number, column + 1, True))
-                at = column + len(cell) + 1
-            if sum(row.count('"') for row in lines[number - 1 : start + parser.line_num]) % 2 and any(
-                "\n" in cell for cell in cells
-            ):
-                raise csv.Error("a quotation mark is never closed")
-            if re.match(r"#\D", line):
-                if any(cell.text for cell in record[1:]):
-                    mend = "put a space after # for a comment, or quotation marks round a name"
-                    reader.error(record[0], f"this could be a comment or a measurement; {mend}")
-            elif any(cell.text for cell in record):
-                records.append(record)
-            if len(records) > MAX_MEASUREMENTS + 1:
-                reader.error(
-                    record[0], f"the file is over the limit of {MAX_MEASUREMENTS:,} measurements; split it"
-                )
-                return []
-            number = start + parser.line_num + 1
-    except csv.Error as error:
-        reader.error(Scalar("", number, 1), f"not valid CSV: {error}; check the quotation marks")
-    return records
+def _question_summary(reader: Reader, last: list[Scalar], columns: dict[int, _Column]) -> None:
+    """A spreadsheet often ends with a row that sums up the others, and that is no measurement."""
+    cells = {
+        columns[index].path[0]: cell for index, cell in enumerate(last) if index in columns and cell.text
+    }
+    label = next((cells[key] for key in _TEXT_KEYS if key in cells), None)
+    if label and _SUMMARY.fullmatch(label.text) and "exclude" not in cells:
+        mend = "remove the row, or set its exclude to true or false"
+        reader.error(label, f"{shown(label.text)} looks like a summary of the rows above; {mend}")
 
 
 def _repeats(cells: list[Scalar], header: list[Scalar]) -> bool:

@@ -103,7 +103,12 @@ def _table(reader: Reader, file: File, root: Node, fields: dict[str, Node], titl
     if names is not None and not free:
         reader.error(fields.get("parameters") or model or root, "nothing is left to fit; free a parameter")
     reference = fields.get("reference") if free else None
-    expect = fields.get("expect") if free and not overridden else None
+    # Expectations may name parameters that --model has done away with, which is no fault of the file.
+    lenient = Reader(reader.path) if overridden else reader
+    expectations = read_expectations(lenient, fields.get("expect"), free) if free else ()
+    if lenient is not reader and lenient.failed:
+        reader.warn(fields["expect"], "the expect block does not suit this model, so it is not used")
+        expectations = ()
     digests = [each.digest for each in (file, *reader.included)]
     table = Table(
         values=np.array(rows.values),
@@ -118,7 +123,7 @@ def _table(reader: Reader, file: File, root: Node, fields: dict[str, Node], titl
         title=title,
         unit=unit,
         reference=read_reference(reader, reference, free) if reference else None,
-        expectations=read_expectations(reader, expect, free),
+        expectations=expectations,
         notes=tuple(rows.notes) if any(rows.notes) else (),
         place=reader.place(root),
         places=rows.places(),

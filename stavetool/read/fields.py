@@ -27,7 +27,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("y", "mean", "result"), "value"),
     **dict.fromkeys(("data", "points", "inputs"), "measurements"),
     **dict.fromkeys(("label", "experiment"), "name"),
-    "comment": "note",
+    **dict.fromkeys(("comment", "comments", "remark", "remarks", "source", "reference"), "note"),
 }
 
 
@@ -99,6 +99,16 @@ class Reader:
 
     def fields(self, node: Node | None, what: str, known: Collection[str]) -> dict[str, Node]:
         """A mapping's values, of the known keys only. `null` is the same as leaving the key out."""
+        if isinstance(node, Mapping):
+            found = {}
+            for key, value in node.pairs():  # nearly every row needs no more than this
+                if not isinstance(key, Scalar) or key.text not in known or key.text in found:
+                    break
+                if isinstance(value, Scalar) and value.null:
+                    break
+                found[key.text] = value
+            else:
+                return found
         return self.known(self.entries(node, what), known)
 
     def known(self, entries: Entries, known: Collection[str]) -> dict[str, Node]:
@@ -128,7 +138,9 @@ class Reader:
         return None
 
     def text(self, node: Node | None) -> str:
-        return "" if node is None else self.parsed(node, str.strip) or ""
+        if node is None:
+            return ""
+        return node.text.strip() if isinstance(node, Scalar) else self.parsed(node, str) or ""
 
     def number(self, node: Node | None) -> float | None:
         return self.parsed(node, numbers.number)

@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from stavetool.read import numbers
+from stavetool.read.cells import lines_of
 from stavetool.read.fields import Reader
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.table import Floats, Indices
@@ -99,7 +100,7 @@ def _file_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[Node],
     """Any path can be named as a matrix, so no message here quotes what the file holds."""
     lines: list[Node] = []
     table: list[list[float | None]] = []
-    for index, line in enumerate(text.split("\n"), 1):
+    for index, line in enumerate(lines_of(text), 1):
         if not re.search(r"\w", line) or line.lstrip().startswith("#"):
             continue
         node = Scalar("", index, 1)

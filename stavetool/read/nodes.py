@@ -18,8 +18,10 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _DOCUMENT_START = re.compile(r"^(?:%.*\n){0,9}---(?=\s|$)", re.MULTILINE)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
 _NULLS = frozenset(("~", "null", "Null", "NULL"))
+_TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} deep; flatten it"
 _MENDS = {
-    "cannot start any token": "indent with spaces, not tabs, and quote text that starts with @, % or `",
+    "nesting": _TOO_DEEP,
+    "cannot start any token": "indent with spaces, not tabs; quote text that starts with @ or %; drop any ```",
     "tab character": "indent with spaces, not tabs",
     "mapping values": "check the indentation, and quote text that holds ': '",
     "expected ',' or": "close the bracket, and quote text that holds brackets or commas",
@@ -124,7 +126,7 @@ class _Builder:
                     self.anchors[event.anchor] = node
             elif kind is mapping_event or kind is events.SequenceStartEvent:
                 if len(opened) >= MAX_DEPTH:
-                    raise self.refusal(f"the nesting is over the limit of {MAX_DEPTH} deep; flatten it", mark)
+                    raise self.refusal(_TOO_DEEP, mark)
                 node = (Mapping if kind is mapping_event else Sequence)(
                     [], mark.line + first_line, mark.column + 1
                 )
@@ -167,7 +169,7 @@ class _Builder:
                 f"aliases expand past the limit of {MAX_ALIASED_NODES:,} nodes; use fewer", mark
             )
         if depth + height > MAX_DEPTH:
-            raise self.refusal(f"the nesting is over the limit of {MAX_DEPTH} deep; flatten it", mark)
+            raise self.refusal(_TOO_DEEP, mark)
         self.aliased.add(node)
         return node
 

@@ -104,7 +104,9 @@ def uncertainty(text: str) -> Size:
 
 def quoted_result(text: str, unit: str = "") -> Quoted:
     """`80.4335(94)`, `12.0 ± 0.3 (stat) ± 0.4 (syst)`, `5 +2 -1`, `(1.2 ± 0.3)×10⁻³`, or a bare number."""
-    value, labels, sizes = labelled_errors(text.strip().removesuffix(unit) if unit else text)
+    bare = text.strip().removesuffix(unit)
+    has_unit = (unit[:1].isalpha() or unit == "%") and not bare[-1:].isalpha()
+    value, labels, sizes = labelled_errors(bare if has_unit else text)
     return Quoted(value, dict(zip(_sources(labels), sizes, strict=True)))
 
 
@@ -176,6 +178,8 @@ class _Scanner:
         return self.number(), bool(self.take(_PERCENT))
 
     def pair(self, first: tuple[Decimal, bool]) -> tuple[Decimal, Decimal, bool]:
+        if not self.take(_SIGNED):
+            raise self.refusal()
         second = self.amount()
         if first[0].is_signed() == second[0].is_signed() or first[1] != second[1]:
             message = "needs one + and one - error, both percentages or neither; write, say, +0.2 -0.1"

@@ -25,6 +25,9 @@ _QUANTITIES = """
     LEFT JOIN pdgid parent ON parent.id = q.parent_id
     WHERE v.limit_type IS NULL AND (v.error_positive > 0 OR v.value_text LIKE '%+%-%')
     GROUP BY q.id ORDER BY q.sort"""
+_DESCRIPTIONS = """
+    SELECT q.description, parent.description FROM pdgid q
+    LEFT JOIN pdgid parent ON parent.id = q.parent_id WHERE q.pdgid = ?"""
 # The listings use symbols and their own terms where people use these words.
 _TERMS = {"lifetime": "life", "neutron": "n", "proton": "p", "muon": "mu", "electron": "e", "top": "t"}
 _TERMS |= {"kaon": "k", "pion": "pi", "higgs": "h"}
@@ -97,9 +100,10 @@ class Database:
         if all("exclude" in row for row in rows):
             message = "the PDG averages none of these; remove `exclude` from those that you want"
             warnings.append(Diagnostic(message, severity="warning"))
-        (description,) = self._query("SELECT description FROM pdgid WHERE pdgid = ?", identifier)[0]
+        description, parent = self._query(_DESCRIPTIONS, identifier)[0]
         title = f"{description} ({identifier}{f' {column}' if column else ''})"
-        head = self._credit(identifier) + keyed(title=title, unit=listing[0]["unit_text"])
+        head = self._credit(identifier) + (comment(f"Listed under {parent}.") if parent else "")
+        head += keyed(title=title, unit=listing[0]["unit_text"])
         return head + listed("measurements", rows) + "".join(omitted), warnings
 
     def _credit(self, identifier: str) -> str:

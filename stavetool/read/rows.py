@@ -43,7 +43,7 @@ class Rows:
         for row, node in enumerate(nodes):
             before = len(reader.problems)
             self._read(row, node)
-            if len(reader.problems) > before:
+            if len(reader.problems) > before and any(p.severity == "error" for p in reader.problems[before:]):
                 self.faulty.add(row)
 
     def __len__(self) -> int:
@@ -107,9 +107,19 @@ class Rows:
             elif not (isinstance(given, Scalar) and given.null):
                 self._use(row, name if name == "sys" else key.text.strip(), self.reader.size(given), given)
 
+    def _question_percent(self, row: int, node: Node) -> None:
+        value = self.typed_values[row]
+        mend = "drop the % sign from whatever is in the file's unit"
+        if isinstance(value, Scalar) and value.text.rstrip().endswith("%"):
+            self.reader.error(node, f"% could be the value's unit or a relative error; {mend}")
+        else:
+            self.reader.warn(node, f"this is a percentage of the value, not percentage points; {mend}")
+
     def _use(self, row: int, source: str, size: Size | None, node: Node) -> None:
         if size is None:
             return
+        if size.relative and self.unit == "%":
+            self._question_percent(row, node)
         uses = self.uses.get(source.lower()) or self.uses.setdefault(source.lower(), Uses(source))
         if uses.rows and uses.rows[-1] == row:
             self.reader.error(node, f"{shown(source)} is given twice, here and in the value; keep one")

@@ -51,7 +51,9 @@ def _powers_of_ten_off(values: Floats, error: Floats, rows: Indices) -> Iterator
         scale = 10.0**power
         far = abs(value - typical) > _FAR * np.minimum(own, typical_error)
         spread = np.minimum(_NEAR * np.hypot(own / scale, typical_error), 0.5 * abs(typical))
-        fits = abs(value / scale - typical) < np.maximum(spread, 0.05 * abs(typical))
+        # Rough early results are often ten times off, so that factor must fit closely.
+        spread = np.where(abs(power) == 1, 0, spread)
+        fits = abs(value / scale - typical) < np.maximum(spread, 0.1 * abs(typical))
         suspect = far & fits & (power != 0) & (abs(power) < 300) & (abs(value) > 2 * own)
     yield from zip(rows[suspect].tolist(), power[suspect].astype(int).tolist(), strict=True)
 

@@ -1,0 +1,129 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from running import contents, write
+
+from stavetool.errors import InputError
+from stavetool.read import load, read_documents
+
+YAML = """measurements:
+  - {name: Müller, value: 1080.376, stat: 0.033, sys: 0.5}
+  - {name: B, value: -2.5, stat: 0.25, exclude: true}
+"""
+CSV = "name,value,stat,sys,exclude\nMüller,1080.376,0.033,0.5,\nB,-2.5,0.25,,true\n"
+CONTINENTAL = CSV.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    return lambda content, name="sheet.csv": load(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV,
+        CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+        CSV.replace("\n", "\r"),
+        CSV.replace(",", "\t").encode("utf-16"),
+        CSV.replace(",", " , ").replace("-", "−"),
+        CONTINENTAL.encode("cp1252"),
+        "sep=;\n" + CONTINENTAL.replace("1080", "1.080").replace("true", "WAHR"),
+        CSV.replace("1080.376", '"1,080.376"'),
+        CSV.replace("0.033", '"0,033"'),
+        'The value of "it",,,,\n\n' + CSV.replace("\nB", '\n,,,,\n# 5" wide\n\nB') + "\n\n",
+        CSV.replace("name,value,stat,sys", "# Name,VALUE [m],Stat. (m),Syst"),
+        CSV.replace("\n", ",,\n").replace("0.25,,", "0.25,n/a,"),
+        CSV.replace("\nB", "\nname,value,stat,sys,exclude\nB"),
+        ",name,value,stat,sys,exclude\n0,Müller,1080.376,0.033,0.5,False\n1,B,-2.5,0.25,,True\n",
+        "name;value;stat (%);exclude\nMüller;1080,376 ± 0,033 ± 0,5;;\nB;-2,5;10;x\n",
+    ],
+)
+@pytest.mark.parametrize("name", ["sheet.csv", "sheet.txt"])
+def test_a_sheet_as_saved_equals_the_yaml(sheet, table_from, content, name):
+    assert contents(sheet(content, name)) == contents(table_from(YAML))
+
+
+def test_title_unit_named_sources_and_sides(sheet, table_from):
+    table = sheet(
+        "W mass;;\nvalue (GeV);stat;sys;sys.lumi (full);sys.jes.plus;sys.jes.minus\n1;1;2;3%;4;-5\n2;1;;-1;;\n"
+    )
+    assert (table.title, table.unit) == ("W mass", "GeV")
+    assert contents(table) == contents(
+        table_from("""sources: {lumi: full}
+measurements:
+  - {value: 1, stat: 1, sys: {sys: 2, lumi: 3%, jes: {plus: 4, minus: 5}}}
+  - {value: 2, stat: 1, sys: {lumi: -1}}""")
+    )
+
+
+def test_a_yaml_file_can_describe_the_sources_of_a_sheet(table_from, tmp_path):
+    write(tmp_path / "rows.csv", "value,stat,sys.lumi\n1,1,1\n2,1,1\n")
+    table = table_from("sources: {lumi: {correlation: 0.5}}\nmeasurements: {file: rows.csv}")
+    assert table.sources[1].blocks[0].correlation == 0.5
+    assert str(table.places[1]).endswith("rows.csv:3:1")
+    assert len(list(read_documents([str(tmp_path)]))) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1,2\n3,4\n", "no header"),
+        ("value,error\n", "no measurements"),
+        ("value,error\n10,5,0,3\n", "2:6: .*decimal comma"),
+        ("value;error\n1,234;12\n", "2:1: .*decimals or thousands"),
+        ("value;error\n1.234;0,5\n", "2:1: .*decimals or thousands"),
+        ("value,error,colour\n1,1,red\n", "1:13: .*unknown key 'colour'"),
+        ("value,sys,Syst\n1,1,1\n", "given twice"),
+        ("value,,error\n1,2,3\n", "no heading"),
+        ("value (GeV),error (MeV)\n1,1\n", "not the unit"),
+        ("value,stat,sys.lumi\n1,1,1\n2,1,1\n", r"1:12: .*sys.lumi \(full\)"),
+        ("name,value,error\nA,,1\n", "no value"),
+        ("name,value,error\nA,1,#DIV/0!\n", "2:5: .*not a number"),
+        ('value,error,name\n1,1,"A\n2,1,B\n', "2:1: .*never closed"),
+        ("name,value,error\n#old,1,1\nB,2,1\n", "comment or a measurement"),
+        ("name,value,error\nA,1,1\nB,2,1\nAverage,1.5,0.7\n", "4:1: .*summary"),
+        (b"PK\x03\x04\x00\x00", "not a text file"),
+    ],
+)
+def test_doubtful_sheets_are_refused(sheet, content, message):
+    with pytest.raises(InputError, match=message):
+        sheet(content)
+
+
+CELLS = [
+    "value",
+    "stat",
+    "sys",
+    "sys.a",
+    "sys.plus",
+    "error.minus",
+    "x",
+    "1",
+    "2,5",
+    "1.234",
+    "",
+    '"',
+    "#",
+    "5%",
+    "\n",
+]
+
+
+@settings(max_examples=400)
+@given(
+    st.one_of(
+        st.binary(max_size=40),
+        st.builds(
+            lambda cells, mark: mark.join(["value", *cells]),
+            st.lists(st.sampled_from(CELLS)),
+            st.sampled_from(",;\t"),
+        ),
+    ),
+    st.sampled_from(["any.csv", "any.yaml", "any"]),
+)
+def test_anything_gives_a_table_or_an_error(tmp_path_factory, content, name):
+    documents = list(read_documents([str(write(tmp_path_factory.getbasetemp() / name, content))]))
+    assert documents
+    for document in documents:
+        assert (document.table is None) == any(each.severity == "error" for each in document.diagnostics)
