@@ -46,7 +46,8 @@ def test_a_sheet_as_saved_equals_the_yaml(sheet, table_from, content, name):
 
 def test_title_unit_named_sources_and_sides(sheet, table_from):
     table = sheet(
-        "W mass;;\nvalue (GeV);stat;sys;sys.lumi (full);sys.jes.plus;sys.jes.minus\n1;1;2;3%;4;-5\n2;1;;-1;;\n"
+        "W mass;;\nvalue (GeV);stat;sys;sys.lumi (full);sys.jes.plus;sys.jes.minus\n"
+        "1;1;2;3%;4;-5\n2;1;;-1;;\n"
     )
     assert (table.title, table.unit) == ("W mass", "GeV")
     assert contents(table) == contents(

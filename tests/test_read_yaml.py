@@ -114,7 +114,8 @@ def test_parameters_reference_and_expectations(table_from):
         TWO_ROWS.replace(" ", "\xa0"),
         TWO_ROWS.upper(),
         f"%YAML 1.1\n---\n{TWO_ROWS}...\n---\n",
-        '{"measurements": [{"name": "A", "value": "10", "error": 1}, {"name": "B", "value": 12, "error": 1, "r": null}]}',
+        '{"measurements": [{"name": "A", "value": "10", "error": 1},'
+        '{"name": "B", "value": 12, "error": 1, "r": null}]}',
         "base: &b {Error: 1, value: 0}\n" + TWO_ROWS.replace("error: 1", "<<: *b"),
     ],
 )

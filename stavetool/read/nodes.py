@@ -21,7 +21,7 @@ _NULLS = frozenset(("~", "null", "Null", "NULL"))
 _TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} deep; flatten it"
 _MENDS = {
     "nesting": _TOO_DEEP,
-    "cannot start any token": "indent with spaces, not tabs; quote text that starts with @ or %; drop any ```",
+    "cannot start any token": "indent with spaces, not tabs; quote text that starts with @ or %; drop ```",
     "tab character": "indent with spaces, not tabs",
     "mapping values": "check the indentation, and quote text that holds ': '",
     "expected ',' or": "close the bracket, and quote text that holds brackets or commas",

@@ -110,7 +110,7 @@ class Database:
         info = {row["name"]: row["value"] for row in self._query("SELECT name, value FROM pdginfo")}
         lines = [
             f"From {re.sub('</?i>', '', info['citation'])}.",
-            f"Licence {info['license']}; reformatted from the listing {identifier} of the {info['edition']} edition.",
+            f"{info['license']}; reformatted from listing {identifier} of the {info['edition']} edition.",
             "`exclude` marks what the PDG does not average. Its database holds no correlations,",
             "and rounds the inputs that it rescales, so results can differ slightly from its own.",
         ]

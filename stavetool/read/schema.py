@@ -1,4 +1,4 @@
-"""The input format as a JSON Schema, for editors. The reader has the last word: it also checks the numbers."""
+"""The input format as a JSON Schema, for editors. The reader also checks the numbers."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -104,7 +104,7 @@ def inconsistencies(analysis: Analysis, min_p: float | None, max_pull: float | N
 
 
 def pins(analysis: Analysis, given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Entries of an `expect` block that today's results meet. `given` holds the options as they were typed."""
+    """Entries of an `expect` block that today's results meet. `given` holds the options as typed."""
     for method, result in analysis.results.items():
         head: dict[str, Any] = {"method": method} | ({"with": dict(given)} if given else {})
         for name, estimate in result.parameters.items():
