@@ -46,8 +46,7 @@ def test_a_sheet_as_saved_equals_the_yaml(sheet, table_from, content, name):
 
 def test_title_unit_named_sources_and_sides(sheet, table_from):
     table = sheet(
-        "W mass;;\nvalue (GeV);stat;sys;sys.lumi (full);sys.jes.plus;sys.jes.minus\n"
-        "1;1;2;3%;4;-5\n2;1;;-1;;\n"
+        "W mass;;\nvalue (GeV);stat;sys;sys.lumi (full);sys.jes.plus;sys.jes-\n1;1;2;3%;4;-5\n2;1;;-1;;\n"
     )
     assert (table.title, table.unit) == ("W mass", "GeV")
     assert contents(table) == contents(
@@ -56,6 +55,12 @@ measurements:
   - {value: 1, stat: 1, sys: {sys: 2, lumi: 3%, jes: {plus: 4, minus: 5}}}
   - {value: 2, stat: 1, sys: {lumi: -1}}""")
     )
+
+
+def test_a_misspelt_heading_is_one_problem_not_one_a_row(sheet):
+    with pytest.raises(InputError, match="did you mean 'error'") as caught:
+        sheet("value,eror\n1,1\n2,1\nthree,1\n")
+    assert [problem.place.line for problem in caught.value.diagnostics] == [1, 4]
 
 
 def test_a_yaml_file_can_describe_the_sources_of_a_sheet(table_from, tmp_path):

@@ -23,6 +23,7 @@ _HEADING = re.compile(
     r"\s*(?:[(\[](?P<remark>.*)[)\]])?",
     re.IGNORECASE | re.DOTALL,
 )
+_SIDES = {"+": ".plus", "-": ".minus"}
 _SUMMARY = re.compile(r"(grand |weighted )?(total|sum|average|mean):?", re.IGNORECASE)
 _CORRELATION = re.compile(r"none|full|group|[-+]?[01]?\.\d+|0", re.IGNORECASE)
 
@@ -61,7 +62,8 @@ def find_header(text: str) -> tuple[int, str] | None:
 
 
 def _path(heading: str) -> tuple[tuple[str, ...], str]:
-    match = _HEADING.fullmatch(heading.strip()) if len(heading) < 200 else None
+    spelt = re.sub(r"(?<=\w)[ ._]?([-+])(?=$| ?[(\[])", lambda sign: _SIDES[sign[1]], heading.strip())
+    match = _HEADING.fullmatch(spelt) if len(heading) < 200 else None
     if match is None:
         return (heading,), ""
     parts = standard_key(match["key"]), (match["source"] or "").strip(), (match["side"] or "").lower()
@@ -181,6 +183,7 @@ def _row(
     reader: Reader, cells: list[Scalar], columns: dict[int, _Column], width: int, style: NumberStyle
 ) -> Node:
     fields: dict[str, object] = {}
+    before = len(reader.problems)
     for index, cell in enumerate(cells):
         if (column := columns.get(index)) is None:
             if cell.text and index >= width:
@@ -203,7 +206,10 @@ def _row(
             fields, ("sys", "sys", *column.path[1:]) if column.source == "sys" else column.path, cell
         ):
             reader.error(cell, "this uncertainty is given both whole and by sides; keep one")
-    return _mapping(fields, cells[0])
+    row = _mapping(fields, cells[0])
+    if len(reader.problems) > before or any(not column.path[0] for column in columns.values()):
+        reader.incomplete.add(row)
+    return row
 
 
 def _put(fields: dict[str, object], path: tuple[str, ...], cell: Scalar) -> bool:

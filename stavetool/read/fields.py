@@ -53,6 +53,7 @@ class Reader:
     path: str
     problems: list[Diagnostic] = field(default_factory=list)
     included: list[File] = field(default_factory=list)  # the other files that the document names
+    incomplete: set[Node] = field(default_factory=set)  # a sheet's rows that lost cells to a reported fault
 
     def place(self, node: Node) -> Place:
         return Place(self.path, node.line, node.column)
@@ -115,7 +116,10 @@ class Reader:
         found = {}
         for name, (key, value) in entries.items():
             if name not in known:
-                self.error(key, unknown_key(key.text, tuple(known)))
+                message = unknown_key(key.text, tuple(known))
+                if isinstance(value, Scalar) and not value.text and "; use " in message:
+                    message += ", and quote text that holds a comma"
+                self.error(key, message)
             elif not (isinstance(value, Scalar) and value.null):
                 found[name] = value
         return found
@@ -153,8 +157,11 @@ class Reader:
 
     def size(self, node: Node) -> Size | None:
         """An uncertainty: a number, a percentage or {plus, minus}."""
-        if not isinstance(node, Mapping):
+        if isinstance(node, Scalar):
             return self.parsed(node, numbers.uncertainty)
+        if isinstance(node, Sequence):
+            self.error(node, "a list is no uncertainty; write {plus: a, minus: b}, or name the parts of sys")
+            return None
         sides = self.fields(node, "an uncertainty", ("plus", "minus"))
         if len(sides) < 2:
             self.error(node, "an asymmetric uncertainty needs both sides; write {plus: 0.2, minus: 0.1}")

@@ -12,6 +12,15 @@ from stavetool.read.numbers import Size, shown
 KEYS = ("value", "stat", "sys", "error", "r", "group", "name", "note", "quantity", "x", "exclude")
 UNNAMED_SOURCES = ("stat", "sys", "error")
 _KNOWN = dict.fromkeys(KEYS)
+_SIDES = (
+    ("up", "down"),
+    ("up", "dn"),
+    ("upper", "lower"),
+    ("high", "low"),
+    ("hi", "lo"),
+    ("+", "-"),
+    ("pos", "neg"),
+)
 
 
 @dataclass
@@ -39,7 +48,8 @@ class Rows:
         self.r: list[float | None] = []
         self.excluded: list[bool] = []
         self.uses: dict[str, Uses] = {}  # by the source's name in lower case
-        self.faulty: set[int] = set()  # rows already reported, which would only give follow-on errors
+        # Rows already reported, which would only give follow-on errors.
+        self.faulty = {row for row, node in enumerate(nodes) if node in reader.incomplete}
         for row, node in enumerate(nodes):
             before = len(reader.problems)
             self._read(row, node)
@@ -101,6 +111,10 @@ class Rows:
         if "plus" in entries or "minus" in entries:
             self._use(row, "sys", self.reader.size(node), node)
             return
+        for upper, lower in _SIDES:
+            if upper in entries and lower in entries:
+                mend = "write plus and minus, or give the sources other names"
+                self.reader.error(node, f"{upper} and {lower} look like the sides of one error; {mend}")
         for name, (key, given) in entries.items():
             if name in ("stat", "error"):
                 self.reader.error(key, f"{name} is not a systematic; move it out of sys, or rename it")
