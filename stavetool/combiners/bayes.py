@@ -10,8 +10,8 @@ from stavetool.combiners import gvm
 from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from, per_parameter
 from stavetool.errors import Diagnostic, FitError, InputError
 from stavetool.numerics.chain_summary import Convergence, Density, convergence
-from stavetool.numerics.descent import Likelihood, Points
 from stavetool.numerics.distributions import normal_log_tail, significance
+from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.priors import Priors
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.numerics.profile import constant, intervals
@@ -23,11 +23,11 @@ from stavetool.table import Floats, Table
 
 MAX_R_HAT, MAX_END_NOISE, WANTED_END_NOISE = 1.01, 0.02, 0.014
 PLATEAU = 25.0  # a likelihood that levels off within this rise lets chains drift away for ever
-BUDGET = 1e9  # in the units of `Likelihood.cost`
+BUDGET = 5e8  # in the units of `Likelihood.cost`
 MOST_DRAWS = 4_000_000
 
 
-def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points], Floats]:
+def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points, norms], Floats]:
     priors = Priors(problem)
     guide = Likelihood(priors.guide, uncertain=True)
     try:
@@ -57,13 +57,15 @@ def _refuse_plateau(priors: Priors, guide: Likelihood, modes: Points) -> None:
 
 def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
     """Draws of the offsets, and the proof that there are enough of them."""
-    for _ in range(2):
+    for attempt in range(10):
         chains.tune(chains.run(20))
+        if attempt and chains.pace > 0.4:
+            break
     draws, sweeps, spent = chains.run(180), 1, 220
     allowed = BUDGET / (chains.count * chains.guide.cost + 5e4)
     while True:
         with np.errstate(all="ignore"):
-            state = convergence(chains.theta(draws) - chains.centre, options.cl)
+            state = convergence(draws @ (chains.basis / norms(chains.basis.T)), options.cl)
         shortfall = max((state.r_hat**2 - 1) / (MAX_R_HAT**2 - 1), (state.end_noise / WANTED_END_NOISE) ** 2)
         if shortfall < 1 or spent > allowed:
             break

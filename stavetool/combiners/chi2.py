@@ -1,5 +1,7 @@
 """The best linear unbiased estimate: the errors are taken as quoted."""
 
+from functools import lru_cache
+
 from stavetool.combiners.profiled import Profiled, fit_chi2
 from stavetool.combiners.protocol import Combiner
 from stavetool.numerics.distributions import goodness
@@ -8,7 +10,9 @@ from stavetool.results import Result
 from stavetool.table import Table
 
 
-def chi2_result(table: Table, options: Options, tolerance: float = 1.0) -> Result:
+@lru_cache(maxsize=4)
+def chi2_result(table: Table, options: Options, tolerance: float) -> Result:
+    """Remembered, since gvm without r and gmm with one component give the same."""
     likelihood, minima = fit_chi2(table, options.asymmetric)
     fit = Profiled(likelihood, minima, options, (options.sigmas * tolerance) ** 2)
     return Result(

@@ -8,8 +8,8 @@ import numpy as np
 
 from stavetool.combiners.chi2 import chi2_result
 from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from
-from stavetool.numerics.descent import norms
 from stavetool.numerics.distributions import goodness
+from stavetool.numerics.likelihood import norms
 from stavetool.numerics.mixture import Mixture, MixtureFitter
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.options import Options
@@ -165,7 +165,7 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
 def _result_for(ladder: _Ladder, k: int, table: Table, options: Options) -> Result:
     if k > 1:
         return _describe(ladder, ladder.mixtures[k - 1], options)
-    return replace(chi2_result(table, options), details={"tolerance": 1.0}, notes=())
+    return replace(chi2_result(table, options, 1.0), details={"tolerance": 1.0}, notes=())
 
 
 def _component_details(table: Table, result: Result) -> list[dict[str, Any]]:

@@ -12,8 +12,8 @@ from stavetool.combiners.protocol import Combiner, per_parameter
 from stavetool.numerics import calibration
 from stavetool.numerics.bartlett import expected_statistic
 from stavetool.numerics.covariance import decompose
-from stavetool.numerics.descent import Likelihood, Points
 from stavetool.numerics.distributions import goodness
+from stavetool.numerics.likelihood import Likelihood, Points
 from stavetool.numerics.problem import Problem
 from stavetool.numerics.search import fit_errors_on_errors, search
 from stavetool.numerics.thresholds import ToyThresholds, toys_at
@@ -100,7 +100,7 @@ def combine(table: Table, options: Options) -> Result:
             if only_stat
             else "No r above 0 was given"
         )
-        gaussian = chi2_result(table, options)
+        gaussian = chi2_result(table, options, 1.0)
         return replace(
             gaussian, details={"interval": options.interval}, notes=(f"{why}, so gvm equals chi2.",)
         )

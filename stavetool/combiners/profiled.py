@@ -12,7 +12,8 @@ from stavetool.combiners.protocol import (
     correlation_of,
     estimate_from,
 )
-from stavetool.numerics.descent import Likelihood, Points, descend, norms
+from stavetool.numerics.descent import descend
+from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.numerics.profile import Pieces, Threshold, constant, intervals, profile
 from stavetool.numerics.search import least_squares

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stavetool.numerics.densities import GaussianSum
-from stavetool.numerics.descent import norms
 from stavetool.numerics.distributions import log_sum_exp
+from stavetool.numerics.likelihood import norms
 from stavetool.numerics.problem import Problem
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate, Result

@@ -8,8 +8,8 @@ import numpy as np
 from stavetool.combiners.profiled import Profiled, fit_chi2
 from stavetool.combiners.protocol import Combiner
 from stavetool.errors import FitError
-from stavetool.numerics.descent import Likelihood, Points, reduce_rows
 from stavetool.numerics.distributions import goodness, significance
+from stavetool.numerics.likelihood import Likelihood, Points, reduce_rows
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.numerics.search import least_squares, search
 from stavetool.numerics.starts import linearised

@@ -50,9 +50,9 @@ class Sample:
         self.rng = chunk_generator(seed, int(toys.tested is None))
         self.counts: dict[Tilt, int] = {}
         self.draws = Draws(*np.zeros((3, 0)))
-        self.batch = min(FIRST_BATCH // (3 if rough else 1), max(self.most // 3, min(self.most, 300)))
+        self.batch = min(FIRST_BATCH, max(self.most // 4, min(self.most, 200)))
         self.tilt = Tilt()
-        self.add(self.batch)
+        self.add(max(self.batch // 3, 100) if rough else self.batch)
 
     def __len__(self) -> int:
         return len(self.draws.statistic)
@@ -87,17 +87,9 @@ class Sample:
     def _tilt_towards(self, level: float) -> None:
         weights = self.weights * (self.draws.statistic >= level)
         control, softness = (
-            np.array([weights @ a / weights.sum()]) for a in (self.draws.control, self.draws.softness)
+            float(weights @ a / weights.sum()) for a in (self.draws.control, self.draws.softness)
         )
-        widened = math.sqrt(max(control[0] / self.toys.dof, 1))
-        low, high = 0.0, self.toys.softest
-        for _ in range(14):  # the elite toys' likelihood is concave in the softening
-            middle = (low + high) / 2
-            below, above = (
-                self.toys.log_density(Tilt(1, middle * k), control, softness) for k in (0.999, 1.001)
-            )
-            low, high = (middle, high) if above > below else (low, middle)
-        self.tilt = Tilt(widened, low)
+        self.tilt = Tilt(math.sqrt(max(control / self.toys.dof, 1)), self.toys.softening_for(softness))
 
     def regression(self, levels: Floats, twins: Floats, influence: Floats) -> tuple[float, float]:
         """How far to trust the control, and the noise that it leaves in Σ influence · P(statistic > level)."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from stavetool.numerics import starts
 from stavetool.numerics.covariance import decompose
-from stavetool.numerics.descent import Likelihood
 from stavetool.numerics.distributions import log_sum_exp
+from stavetool.numerics.likelihood import Likelihood
 from stavetool.numerics.memberships import AssignmentSum, Expected, MeanField, Memberships, independent
 from stavetool.numerics.problem import Problem
 from stavetool.numerics.search import least_squares
@@ -177,7 +177,9 @@ class MixtureFitter:
             residuals, jacobian = (array[..., : self.rows] for array in self._residuals(offsets))
             weighted = jacobian * weights[:, None, None]
             curvature = (weighted @ jacobian.mT)[:, 0] + 1e-6 * np.eye(len(self.basis))
-            offsets = offsets - solve_small(curvature, np.vecdot(weighted, residuals[:, :, None]))
+            offsets = (
+                offsets - solve_small(curvature, np.vecdot(weighted, residuals[:, :, None])[:, 0])[:, None]
+            )
         return offsets[:, 0]
 
     @cached_property

@@ -47,8 +47,10 @@ class Problem:
             controls = [p.constraint.value if p.constraint and p.start is None else None for p in parameters]
             start = np.array([given if c is None else c for given, c in zip(start, controls, strict=True)])
             self.origin, self.unit = np.zeros(len(start)), np.ones(len(start))
+            if self.linear_parameters.all():  # no start is needed, and 0 is right in any units
+                start = np.zeros(len(start))
             # A start on a bound is often a singular point, such as a width of 0.
-            inset = np.minimum(upper - lower, np.abs(np.clip(start, lower, upper)) + 1e-3) / 4
+            inset = np.minimum(upper - lower, np.abs(np.clip(start, lower, upper)) + np.abs(start)) / 4
             start = np.where(start < lower, lower + inset, np.where(start > upper, upper - inset, start))
         else:
             self.linear_parameters = np.ones(len(start), dtype=bool)

@@ -5,8 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from stavetool.errors import FitError
 from stavetool.numerics import starts
-from stavetool.numerics.descent import Likelihood, Points, descend, norms
+from stavetool.numerics.descent import descend
+from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.search import affordable, reassign_blame, settle
 from stavetool.table import Floats, Indices
 
@@ -15,6 +17,7 @@ Threshold = Callable[[Indices, Floats], Floats]
 Pieces = list[tuple[float, float]]
 
 TOLERANCE = 1e-8
+LARGEST_Q = 1e13
 GAP_POINTS = 24
 
 
@@ -59,21 +62,28 @@ def profile(likelihood: Likelihood, minima: Points, indices: Indices, values: Fl
 def deepest(likelihood: Likelihood, minima: Points, points: Points, indices: Indices) -> Points:
     """Profile points after a search for branches that lie lower still."""
     size = points.theta.shape[1]
-    if not likelihood.iterative and (size == 1 or (likelihood.parts is None and len(minima) == 1)):
+    bumpy = likelihood.parts is not None or not likelihood.problem.symmetric
+    if not likelihood.iterative and (size == 1 or (not bumpy and len(minima) == 1)):
         return points
     values = points.theta[np.arange(len(points)), indices]
     best = profile(likelihood, minima, indices, values)
     best[points.q <= best.q] = points[points.q <= best.q]
-    for lane, index in enumerate(indices.tolist() if likelihood.parts else ()):
-        free, point = np.arange(size) != index, best[lane : lane + 1]
-        theta = point.theta
-        if size > 1:
-            nearby = starts.through_measurements(likelihood.problem, point, affordable(likelihood, 24), index)
-            theta = np.where(free, np.vstack([theta, nearby]), values[lane])
-        found = Points.join(point, settle(likelihood, theta, free))
+    if not bumpy:
+        return best
+    free = np.arange(size) != indices[:, None]
+    groups = [best.theta[lane : lane + 1] for lane in range(len(best))]
+    if size > 1:
+        most = max(affordable(likelihood, 24 * len(best)) // len(best), 2)
+        for lane, index in enumerate(indices.tolist()):
+            nearby = starts.through_measurements(likelihood.problem, best[lane : lane + 1], most, index)
+            groups[lane] = np.where(free[lane], np.vstack([groups[lane], nearby]), values[lane])
+    owners = np.repeat(np.arange(len(best)), [len(group) for group in groups])
+    found = settle(likelihood, np.vstack(groups), free[owners])
+    for lane in range(len(best)):
+        rivals = Points.join(best[lane : lane + 1], found[owners == lane])
         if likelihood.iterative:
-            found = Points.join(found, reassign_blame(likelihood, found[found.q.argmin(keepdims=True)], free))
-        best[np.array([lane])] = found[found.q.argmin(keepdims=True)]
+            rivals = Points.join(rivals, reassign_blame(likelihood, rivals.lowest(), free[lane]))
+        best[np.array([lane])] = rivals.lowest()
     return best
 
 
@@ -164,6 +174,10 @@ def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indi
             for low, high in zip((centre - half).tolist(), (centre + half).tolist(), strict=True)
         ]
 
+    if minima.q[0] > LARGEST_Q:
+        raise FitError(
+            f"the misfit ({minima.q[0]:.1e}) is so large that rounding hides the interval; check the inputs' units"
+        )
     walks: list[tuple[int, int, float, float]] = []  # minimum, parameter, sign, barrier
     for index in indices.tolist():
         values, same = minima.theta[:, index], np.full(len(minima), index)

@@ -6,6 +6,7 @@ Rows are in units of their own total error, and every array has a leading batch 
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -137,7 +138,14 @@ class Covariance:
 
     def per_effect(self, per_part: Floats) -> Floats:
         """A batch of scales by part, laid out by effect."""
-        return np.vstack([per_part.T, np.ones(len(per_part))])[self.effect_parts].T
+        order: Literal["C", "F"] = "F" if len(per_part) > len(self) else "C"
+        laid_out = np.ones((len(per_part), len(self.effect_parts)), order=order)
+        if self.by_part.trivial:
+            laid_out[:, : len(self.nu)] = per_part
+        else:
+            uncertain = np.flatnonzero(self.effect_parts < len(self.nu))
+            laid_out[:, uncertain] = per_part[:, self.effect_parts[uncertain]]
+        return laid_out
 
     def uncorrelated(self, scales: Floats | None = None) -> Floats:
         """The diagonal term of C(λ): (batch, row)."""
@@ -171,7 +179,8 @@ class Covariance:
             amounts = effects[:, start : start + panel.parts.size].reshape(-1, *panel.parts.shape)
             total[:, panel.rows] += (amounts.swapaxes(0, 1) @ panel.columns.mT).swapaxes(0, 1)
             start += panel.parts.size
-        total[:, self._fixed_rows] += effects[:, start:] * np.sqrt(self.fixed[self._fixed_rows])
+        rows = slice(None) if len(self._fixed_rows) == len(self) else self._fixed_rows
+        total[:, rows] += effects[:, start:] * np.sqrt(self.fixed[rows])
         return total
 
     @cached_property

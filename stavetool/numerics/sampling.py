@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
-from stavetool.numerics.descent import Likelihood, Points, descend
+from stavetool.numerics.descent import descend
 from stavetool.numerics.distributions import log_sum_exp
+from stavetool.numerics.likelihood import Likelihood, Points
 from stavetool.numerics.priors import Priors
 from stavetool.numerics.problem import Problem
 from stavetool.numerics.root_form import Precision

@@ -6,14 +6,18 @@ import numpy as np
 
 from stavetool.errors import Diagnostic, FitError, InputError
 from stavetool.numerics import starts
-from stavetool.numerics.descent import Likelihood, Points, descend, norms
+from stavetool.numerics.descent import HELD, descend
 from stavetool.numerics.distributions import chi2_log_tail
+from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.table import Flags, Floats, Table
 
 LANE_BUDGET = 300_000  # in independent rows per iteration
 ROUGH = 1e-6  # the tolerance of a search; only the distinct minima are polished
 TIE = 1e-5
+IRRELEVANT = 100.0  # a minimum this far above the best matters at no confidence level
+# For a nonlinear model: starts drawn, the decades that they span, starts followed, and their grace.
+ROUNDS = ((48, 1.0, 4, 0), (300, 1.5, 16, 6), (1500, 2.0, 40, 40), *[(3000, 2.5, 60, 100)] * 6)
 
 
 def affordable(likelihood: Likelihood, most: int) -> int:
@@ -23,11 +27,15 @@ def affordable(likelihood: Likelihood, most: int) -> int:
 
 def distinct(points: Points, most: int = 24) -> Points:
     """The different minima, best first. Of equally good ones the earliest leads."""
-    points = points[np.isfinite(points.q)] if np.isfinite(points.q).any() else points[:1]
+    if len(points) > 1:
+        points = (
+            points[points.q <= points.q.min() + IRRELEVANT] if np.isfinite(points.q.min()) else points[:1]
+        )
     if len(points) == 1:
         return points
     order = np.argsort(np.where(points.q < points.q.min() + TIE, -np.inf, points.q), kind="stable")
-    kept, log_strain = [], np.log1p(points.strain)
+    kept: list[int] = []
+    log_strain = np.log1p(points.strain)
     while len(order) and len(kept) < most:
         first, order = order[0], order[1:]
         kept.append(first)
@@ -42,16 +50,14 @@ def settle(likelihood: Likelihood, theta: Floats, free: Flags | None = None) -> 
     """Descend from new parameter values, after letting the strains adapt to them."""
     if not likelihood.iterative:
         return descend(likelihood, theta, None, free, tolerance=ROUGH, iterations=200)
-    held = descend(likelihood, theta, None, np.zeros(1, dtype=bool), tolerance=1e-2, iterations=8)
+    held = descend(likelihood, theta, None, HELD, tolerance=1e-2, iterations=8)
     return descend(likelihood, theta, held.strain, free, tolerance=ROUGH, iterations=200)
 
 
 def _screened(likelihood: Likelihood, theta: Floats, keep: int) -> Floats:
     if len(theta) <= keep:
         return theta
-    held = descend(
-        likelihood, theta, None, np.zeros(1, dtype=bool), iterations=4 if likelihood.iterative else 1
-    )
+    held = descend(likelihood, theta, None, HELD, iterations=4 if likelihood.iterative else 1)
     return theta[np.argsort(held.q)[:keep]]
 
 
@@ -104,39 +110,58 @@ def _widen(likelihood: Likelihood, found: Points) -> Points:
     return found
 
 
-def _scatter(likelihood: Likelihood, centre: Floats, count: int, decades: float, keep: int) -> Floats:
-    """The most promising random starts, judged with the linear parameters at their best."""
+def _with_best_linear(likelihood: Likelihood, theta: Floats) -> tuple[Floats, Floats]:
+    """The starts with their linear parameters fitted, and a score by which to rank them."""
     problem = likelihood.problem
-    theta = starts.scattered(
-        problem, centre, int(np.clip(20 * LANE_BUDGET / likelihood.cost, 16, count)), decades
-    )
-    tried = descend(likelihood, theta, None, problem.linear_parameters, iterations=2)
-    return tried.theta[np.argsort(tried.q)[: affordable(likelihood, keep)]]
+    if problem.linear_parameters.any() or likelihood.parts or problem.covariance.panels:
+        # From 0, since the default start of 1 can be 1e100 errors away in other units.
+        theta = np.where(problem.linear_parameters, 0.0, theta)
+        tried = descend(likelihood, theta, None, problem.linear_parameters, iterations=2)
+        return tried.theta, tried.q
+    with np.errstate(all="ignore"):
+        return theta, (problem.residual_values(np.clip(theta, problem.lower, problem.upper)) ** 2).sum(1)
 
 
 def _nonlinear(likelihood: Likelihood) -> Points:
-    """The fit from the user's start, unless another start does clearly better."""
-    problem = likelihood.problem
-    first = problem.start[None]
-    if problem.linear_parameters.any():
-        first = np.vstack(
-            [first, descend(likelihood, first, None, problem.linear_parameters, iterations=2).theta]
+    """Race the user's start against scattered ones, with more of them while the fit is bad or improving."""
+    problem, found, idle = likelihood.problem, None, 0
+    for count, decades, keep, grace in ROUNDS:
+        drawn = int(np.clip(20 * LANE_BUDGET / likelihood.cost, 16, count)) + idle
+        leader = problem.start if found is None else found.theta[0]
+        theta, score = _with_best_linear(
+            likelihood, np.vstack([leader, starts.scattered(problem, leader, drawn, decades)])
         )
-    found = distinct(descend(likelihood, first, iterations=300, race=0.0))
-    for count, decades, keep, iterations in ((48, 1.0, 4, 30), (400, 1.5, 24, 100), (3000, 2.5, 60, 300)):
-        best = found.q[0]
-        theta = _scatter(likelihood, problem.start, count, decades, keep)
+        # The best scores crowd around one minimum, so half of the places go to also-rans.
+        ranked, half = 1 + np.argsort(score[1:]), affordable(likelihood, keep) // 2
+        chosen = np.concatenate([[0], ranked[:half], ranked[half + starts.spaced(drawn // 4, half)]])
         rivals = descend(
-            likelihood, np.vstack([found.theta[:1], theta]), tolerance=ROUGH, iterations=iterations, race=9.0
+            likelihood, np.vstack([leader, theta[chosen]]), tolerance=1e-10, iterations=200, grace=grace
         )
-        found = distinct(Points.join(found, rivals[rivals.converged | (rivals.q < best)]))
+        # At first the mark is where the user's start was heading.
+        before = (rivals.q - (rivals.pull**2).sum(1))[:2].min() - 1 if found is None else found.q[0]
+        rivals = rivals[rivals.converged | (rivals.q <= rivals.q.min())]
+        found = distinct(rivals if found is None else Points.join(found[found.converged], rivals))
+        idle = 0 if found.q[0] < before - 0.1 else idle + 1
         sound = found.converged[0] and not undetermined(problem, found)
-        plausible = sound and chi2_log_tail(found.q[0], max(problem.dof, 1)) > -7
-        # A bad fit that several starts agree on is the data's doing.
-        confirmed = sound and count > 100 and (np.abs(rivals.q - found.q[0]) < 1e-3).sum() > keep / 3
-        if (plausible and found.q[0] > best - 1) or confirmed:
+        # A bad fit that a wide search cannot improve is the data's doing.
+        plausible = chi2_log_tail(found.q[0], max(problem.dof, 1)) > -7
+        patience = (1 if count == ROUNDS[0][0] else 2) if plausible else min(max(len(problem.names), 2), 5)
+        if sound and idle >= patience:
             break
+    assert found is not None
     return found
+
+
+def _without_twins(problem: Problem, found: Points) -> Points:
+    """Of minima that give the same curve, as when two terms swap, the one nearest the start."""
+    with np.errstate(all="ignore"):
+        curves = problem.residual_values(found.theta)
+    size = np.where(problem.start == 0, 1, np.abs(problem.start))
+    distance = norms(np.arcsinh(100 * found.theta / size) - np.arcsinh(100 * problem.start / size))
+    twins = np.array([np.abs(curves - curve).max(1) < 1e-2 + 10 * problem.rounding for curve in curves])
+    twins &= found.converged & (np.abs(found.q - found.q[:, None]) < 1e-3 + 100 * problem.rounding)
+    twins |= np.eye(len(found), dtype=bool)
+    return found[np.array(list(dict.fromkeys(np.where(twins, distance, np.inf).argmin(1).tolist())))]
 
 
 def _within_poles(problem: Problem) -> Floats:
@@ -215,10 +240,11 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
         raise FitError(_why_not_finite(problem))
     if likelihood.parts or not problem.symmetric:
         found = _widen(likelihood, found)
-    if not likelihood.quadratic:
-        found = found[found.q <= found.q[0] + 100]
+    if likelihood.parts or not problem.symmetric or start is not None or not found.converged[0]:
         rough = found.converged | (np.arange(len(found)) == 0)
         found = distinct(descend(likelihood, found.theta[rough], found.strain[rough], iterations=3000))
+    if len(found) > 1 and not problem.linear_parameters.all():
+        found = _without_twins(problem, found)
     if names := undetermined(problem, found):
         _refuse_undetermined(problem, names)
     if not found.converged[0]:

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from stavetool.numerics.descent import Likelihood, Points, norms
+from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem
 from stavetool.table import Floats, Indices
 
@@ -73,10 +73,10 @@ def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
     return np.asarray(theta - moves[:, :, 0] @ spread.T)
 
 
-def scattered(problem: Problem, centre: Floats, count: int, decades: float) -> Floats:
-    """Random starts for a nonlinear model: around `centre`, and on the scales that x suggests."""
+def scattered(problem: Problem, leader: Floats, count: int, decades: float) -> Floats:
+    """Random starts for a nonlinear model: around its start, on the scales that x suggests, and near `leader`."""
     rng = np.random.default_rng([SEED, count])
-    shape = (count, len(centre))
+    centre, shape = problem.start, (count, len(leader))
     size = np.where(centre == 0, 1.0, centre)
     width = decades * rng.random((count, 1)) ** 0.5
     # A common factor mends starts that are all wrong in the same way, as in other units.
@@ -93,6 +93,11 @@ def scattered(problem: Problem, centre: Floats, count: int, decades: float) -> F
         boxed, problem.upper - problem.lower, 0
     ) * rng.random(shape)
     starts = np.where(boxed & ((starts < problem.lower) | (starts > problem.upper)), inside, starts)
+    # Much of the best fit so far may be right, such as all but one of its peaks.
+    starts = np.where(
+        rng.random(shape) < rng.choice([0.0, 0.6], (count, 1)) * (len(leader) > 2), leader, starts
+    )
+    starts[:4] = centre * 10 ** (decades * np.array([[-1], [-0.5], [0.5], [1]]))
     return np.where(problem.linear_parameters, centre, starts)
 
 

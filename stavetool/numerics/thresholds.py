@@ -3,8 +3,8 @@
 import numpy as np
 
 from stavetool.numerics import calibration
-from stavetool.numerics.descent import Likelihood, Points
 from stavetool.numerics.gamma_variance import GammaVariance
+from stavetool.numerics.likelihood import Likelihood, Points
 from stavetool.numerics.profile import Pieces, deepest, intervals, profile
 from stavetool.numerics.starts import linearised
 from stavetool.numerics.toys import Toys

@@ -27,13 +27,11 @@ class ToyFits:
 
 
 def solve_small(matrices: Floats, vectors: Floats) -> Floats:
-    """Solve a batch of positive definite systems: (batch, n, n) and (batch, ..., n)."""
+    """Solve a batch of positive definite systems: (batch, n, n) and (batch, n)."""
     size = matrices.shape[-1]
     if size > 2:
-        flat = vectors.reshape(len(vectors), -1, size)
         ridge = np.eye(size) * 1e-14 * np.trace(matrices, axis1=1, axis2=2)[:, None, None]
-        return np.linalg.solve(matrices + ridge, flat.mT).mT.reshape(vectors.shape)
-    matrices = matrices.reshape(len(matrices), *[1] * (vectors.ndim - 2), size, size)
+        return np.linalg.solve(matrices + ridge, vectors[:, :, None])[:, :, 0]
     if size < 2:
         return vectors / matrices[..., 0] if size else vectors
     a, b, d = matrices[..., 0, 0], matrices[..., 0, 1], matrices[..., 1, 1]
@@ -43,12 +41,12 @@ def solve_small(matrices: Floats, vectors: Floats) -> Floats:
 
 
 def _times(batch: Floats, matrix: Floats) -> Floats:
-    """batch @ matrix, with the toys contiguous in memory: NumPy is slow along a short last axis."""
-    return np.asarray(np.dot(matrix.T, batch.T).T)
+    """batch @ matrix, with the longer axis contiguous in memory: NumPy is slow along a short one."""
+    return np.asarray(np.dot(matrix.T, batch.T).T if len(batch) > matrix.shape[1] else np.dot(batch, matrix))
 
 
 def _pick(batch: Floats, toys: Indices) -> Floats:
-    return batch.T.take(toys, -1).T
+    return batch.T.take(toys, -1).T if len(toys) > batch.shape[-1] else np.ascontiguousarray(batch[toys])
 
 
 class ToyFitter:
@@ -194,7 +192,8 @@ class ToyFitter:
         if rows > most:
             cost = residuals**2 * (design**2).sum() / (len(design) * (design**2).sum(0) + 1e-300)
             merit -= np.log1p(cost / rows**0.5) * rows**0.5
-            merit[merit < np.partition(merit, -most, axis=1)[:, -most, None]] = -np.inf
+            crowded = np.flatnonzero((merit > -4).sum(1) > most)
+            merit[crowded] -= np.where(merit[crowded] < np.sort(merit[crowded])[:, -most, None], np.inf, 0)
         which, row = np.nonzero(merit > -4)
         lever = solve_small(best.curvature[toys[which]], design.T[row])
         length = residuals[which, row] / ((lever * design.T[row]).sum(1) + 1e-300)

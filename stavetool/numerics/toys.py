@@ -109,6 +109,16 @@ class Toys:
         shapes = self.covariance.nu / 2
         return float((np.maximum(shapes - np.maximum(0.03, shapes / 20), 0) / self.exposure).min())
 
+    def softening_for(self, softness: float) -> float:
+        """The tilt of the shapes under which this is the mean softness."""
+        low, high = 0.0, self.softest
+        for _ in range(14):
+            middle = (low + high) / 2
+            shapes = self.covariance.nu / 2 - middle * self.exposure
+            digamma = np.log(shapes + 1.5) + 1 / (24 * (shapes + 1.5) ** 2) - 1 / shapes - 1 / (shapes + 1)
+            low, high = (middle, high) if digamma @ self.exposure > softness else (low, middle)
+        return low
+
     def log_density(self, tilt: Tilt, control: Floats, softness: Floats) -> Floats:
         """The logarithm of a tilt's density over the true one."""
         density = control / 2 * (1 - tilt.widened**-2) - self.dof * math.log(tilt.widened)
@@ -123,7 +133,7 @@ class Toys:
     ) -> Draws:
         """Draw and fit. A goodness-of-fit statistic below `enough` is only known to be below it."""
         width = max(
-            int(CHUNK / len(self.covariance) if self.parts.exact else 10 * CHUNK / self.covariance.cost), 8
+            int(CHUNK / len(self.covariance) if self.parts.exact else 10 * CHUNK / self.covariance.cost), 2
         )
         with np.errstate(all="ignore"):
             chunks = [
@@ -135,9 +145,17 @@ class Toys:
         self, rng: np.random.Generator, count: int, tilt: Tilt, enough: float
     ) -> tuple[Floats, Floats, Floats]:
         covariance, parts = self.covariance, self.parts
-        effects = rng.standard_normal((len(covariance.effect_parts), count)).T
+        effects = np.empty(
+            (count, len(covariance.effect_parts)), order="F" if count > len(covariance) else "C"
+        )
+        rng.standard_normal(out=effects.ravel("K"))
         shapes = covariance.nu / 2 - tilt.softened * self.exposure
-        gammas = np.maximum(rng.standard_gamma(shapes[:, None], (len(shapes), count)).T, 1e-80)
+        gammas = np.empty_like(effects[:, : len(shapes)])
+        if len(shapes) and shapes.min() == shapes.max():  # one shape for all draws much faster
+            rng.standard_gamma(shapes[0], out=gammas.ravel("K"))
+        else:
+            gammas[:] = rng.standard_gamma(shapes, gammas.shape)
+        np.maximum(gammas, 1e-80, out=gammas)
         if self.tested is None:
             effects *= tilt.widened
             data = covariance.spread(effects * self.roots)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stavetool.combiners import Inference
 from stavetool.errors import StaveError
-from stavetool.numerics.descent import norms
+from stavetool.numerics.likelihood import norms
 from stavetool.numerics.problem import Problem
 from stavetool.numerics.starts import linearised
 from stavetool.options import Options

@@ -7,7 +7,7 @@ import numpy as np
 
 from stavetool.combiners.profiled import fit_chi2
 from stavetool.numerics.covariance import SINGULAR, SMALLEST_R
-from stavetool.numerics.descent import norms
+from stavetool.numerics.likelihood import norms
 from stavetool.numerics.problem import Problem
 from stavetool.table import Block, Floats, Source, Table
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from stavetool.combiners.profiled import fit_chi2
 from stavetool.numerics.covariance import source_sizes
-from stavetool.numerics.descent import norms
 from stavetool.numerics.distributions import goodness
+from stavetool.numerics.likelihood import norms
 from stavetool.numerics.starts import linearised
 from stavetool.table import Floats, Indices, Source, Table
 
