@@ -13,8 +13,8 @@ from stavetool import Table, combine, with_model
 SCALE = int(os.environ.get("STAVE_SEEDS", "1"))
 
 
-def seeds(count):
-    return pytest.mark.parametrize("seed", range(count * SCALE))
+def seeds(count, *hard):
+    return pytest.mark.parametrize("seed", sorted({*range(count * SCALE), *hard}))
 
 
 def units(rng):
@@ -42,7 +42,7 @@ def test_gvm_finds_the_optimum_and_every_piece(seed):
     assert (np.array(estimate.intervals) - offset) / scale == approx(pieces, abs=1e-4)
 
 
-@seeds(100)
+@seeds(100, 249)
 def test_chi2_with_asymmetric_errors(seed):
     rng = np.random.default_rng([2, seed])
     values, plus = brute_force.discrepant_set(rng)
@@ -108,7 +108,7 @@ def correlated_set(rng):
     return table, values, stat, [(part, r) for part in parts]
 
 
-@seeds(40)
+@seeds(40, 78)
 def test_correlated_gvm_matches_a_search_over_nuisance_parameters(seed):
     rng = np.random.default_rng([4, seed])
     table, values, stat, parts = correlated_set(rng)

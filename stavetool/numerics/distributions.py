@@ -41,8 +41,8 @@ def significance(log_p: float) -> float:
 def chi2_log_tail(statistic: float, dof: int) -> float:
     """A whole number of degrees of freedom makes the tail a finite Poisson sum."""
     half = statistic / 2
-    if half <= 0:
-        return 0.0
+    if not 0 < half < math.inf:
+        return 0.0 if half <= 0 else -math.inf
     odd = normal_log_tail(math.sqrt(statistic)) if dof % 2 else -math.inf
     if dof == 1:
         return odd

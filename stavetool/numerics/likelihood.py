@@ -134,6 +134,7 @@ class Likelihood:
             )
         solved = precision.solve(vectors)
         q = np.vecdot(residuals, solved[:, 0])
+        usable &= q > -1e-6  # rounding has overwhelmed a covariance stretched too far
         if self.parts:
             q += self.parts.penalty(strain)
         q[~usable | np.isnan(q)] = np.inf

@@ -169,7 +169,7 @@ def problem_for(table: Table, asymmetric: str = "pdg") -> Problem:
 
 
 def self_consistent(
-    table: Table, asymmetric: str, fit: Callable[[Problem], tuple[Outcome, Floats]], tolerance: float = 1e-6
+    table: Table, asymmetric: str, fit: Callable[[Problem], tuple[Outcome, Floats]], tolerance: float = 1e-5
 ) -> Outcome:
     """Fit until correlated percentages are percentages of the fitted values, which `fit` also returns."""
     if not any(source.follows_fit for source in table.sources):
@@ -181,7 +181,8 @@ def self_consistent(
         move = (fitted - base) / problem.errors
         if share * np.abs(move).max() < tolerance:
             return outcome
-        if last_move is not None and move @ last_move < -0.5 * last_move @ last_move:
-            share /= 2  # it swings about the solution
+        if last_move is not None:  # a secant's step length; it shrinks if the fit swings about the solution
+            rate = float(move @ last_move / (last_move @ last_move))
+            share = min(share / (1 - min(rate, 0.7)), 3.0)
         base, last_move = base + share * (fitted - base), move
     raise FitError("the percentage errors and the fitted values did not settle; give the errors as numbers")

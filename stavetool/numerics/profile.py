@@ -163,6 +163,11 @@ class _Walks:
         return ends, points
 
 
+def within_reach(minima: Points, threshold: Threshold, indices: Indices) -> Points:
+    """A branch lies above its minimum, so one far above the threshold decides nothing."""
+    return minima[minima.q <= minima.q[0] + 2 * threshold(indices, minima.theta[0, indices]).max() + 2]
+
+
 def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indices: Indices) -> list[Pieces]:
     """For each parameter, the pieces of {value: profile − minimum ≤ threshold}, ascending."""
     problem = likelihood.problem
@@ -178,6 +183,7 @@ def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indi
         raise FitError(
             f"the misfit ({minima.q[0]:.1e}) is so large that rounding hides the interval; check the inputs' units"
         )
+    minima = within_reach(minima, threshold, indices)
     walks: list[tuple[int, int, float, float]] = []  # minimum, parameter, sign, barrier
     for index in indices.tolist():
         values, same = minima.theta[:, index], np.full(len(minima), index)

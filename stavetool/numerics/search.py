@@ -64,6 +64,8 @@ def _screened(likelihood: Likelihood, theta: Floats, keep: int) -> Floats:
 def reassign_blame(likelihood: Likelihood, point: Points, free: Flags | None = None) -> Points:
     """The minima reached by changing which uncertain error is stretched."""
     strains, touched = starts.strain_toggles(likelihood, point, affordable(likelihood, 400))
+    if not len(strains):
+        return point
     theta = np.repeat(point.theta, len(strains), axis=0)
     found = descend(likelihood, theta, strains, free, tolerance=ROUGH, iterations=200)
     improved = np.flatnonzero(found.q < point.q[0] - 1e-3)

@@ -24,14 +24,26 @@ def linearised(problem: Problem, theta: Floats) -> tuple[Floats, Floats]:
     return np.nan_to_num(residuals[0]), np.nan_to_num(jacobian[0])
 
 
+def _with_kinks(
+    problem: Problem, theta: Floats, residuals: Floats, jacobian: Floats
+) -> tuple[Floats, Floats]:
+    """Distances to each row, and to both sides of the ridge that its smaller error puts into χ²."""
+    distances, slopes = (array[0] for array in problem.distances(theta[None]))
+    rows, skewed = len(distances), problem.plus != problem.minus
+    beyond = (distances - np.where(problem.plus < problem.minus, problem.plus, -problem.minus))[skewed]
+    return (
+        np.concatenate([distances, residuals[rows:], beyond - 0.05, beyond + 0.05]),
+        np.hstack([slopes, jacobian[:, rows:], slopes[:, skewed], slopes[:, skewed]]),
+    )
+
+
 def through_measurements(problem: Problem, point: Points, most: int, held: int | None = None) -> Floats:
     """For each row, the cheapest move from `point` that passes through it, and moves part of the way."""
     theta, spread = point.theta[0], point.spread()[0]
     residuals, jacobian = linearised(problem, theta)
     with np.errstate(all="ignore"):
         if not problem.symmetric:
-            distances, slopes = problem.distances(theta[None])
-            residuals[: len(problem.table)], jacobian[:, : len(problem.table)] = distances[0], slopes[0]
+            residuals, jacobian = _with_kinks(problem, theta, residuals, jacobian)
         whole = norms(jacobian.T @ spread)
         if held is not None:
             along = spread[held] / np.abs(spread[held]).max()
@@ -101,16 +113,31 @@ def scattered(problem: Problem, leader: Floats, count: int, decades: float) -> F
     return np.where(problem.linear_parameters, centre, starts)
 
 
+def _reliefs(likelihood: Likelihood, point: Points, residuals: Floats, jacobian: Floats) -> Floats:
+    """About the most that χ² could fall if a part were set free."""
+    covariance, precision = likelihood.problem.covariance, likelihood.precision(point.strain)
+    with np.errstate(all="ignore"):
+        vectors = np.vstack([residuals, point.spread()[0].T @ jacobian])
+        projected = covariance.project(precision.solve(vectors[None])[0]) ** 2
+        single = projected[:1] / np.maximum(precision.effect_diagonal() - projected[1:].sum(0), 1e-30)
+        relief = covariance.by_part(np.nan_to_num(np.clip(single, 0, point.q[0])))[0]
+    return np.where(covariance.rank > 1, point.q[0] / 2, relief)
+
+
 def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices]:
     """Strains in which one part takes the blame for its block, or gives it up, and the blocks concerned."""
     covariance, strain = likelihood.problem.covariance, point.strain[0]
-    residuals, _ = linearised(likelihood.problem, point.theta[0])
+    residuals, jacobian = linearised(likelihood.problem, point.theta[0])
     blocks = covariance.blocks[covariance.part_rows]
     misfit = np.bincount(covariance.blocks, residuals**2)[blocks]
     share = covariance.by_part(covariance.project(np.ones((1, len(covariance)))) ** 2)[0]
     released = 10 * (1 + misfit) / np.clip(share, 1e-4, 1)
     # Blame moves most readily to a part that is already strained, or whose block fits badly.
-    ranked = np.argsort(-(np.log1p(misfit) + np.log(strain + 1e-12) / 4), kind="stable")
+    relief = _reliefs(likelihood, point, residuals, jacobian)
+    contested = np.isin(blocks, blocks[strain > 0.5])
+    ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(relief + strain)), kind="stable")
+    # Stretching a part to where its term turns concave costs (M + ν) ln 2, which must have a chance of paying.
+    ranked = ranked[(contested | (relief > 0.3 * (covariance.rank + covariance.nu)))[ranked]]
     trials, touched = [], []
     for part in ranked.tolist():
         rivals = (blocks == blocks[part]) & (strain > 0.5)
@@ -123,4 +150,17 @@ def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Fl
         touched += [blocks[part]] * len(variants)
         if len(trials) >= most:
             break
-    return np.array(trials), np.array(touched)
+    # Sometimes only several parts together can explain a block's misfit.
+    worst = blocks[misfit.argmax()]
+    members = np.flatnonzero(blocks == worst)
+    if len(members) > 1 and point.q[0] > 1.2 * (covariance.rank + covariance.nu)[members].min():
+        chances = np.random.default_rng(SEED).random(
+            (min(most // 4, 4 * 2 ** min(len(members), 3)), len(members))
+        )
+        for chosen in np.unique(
+            chances < np.linspace(1, min(0.3, 2 / len(members)), len(chances))[:, None], axis=0
+        ):
+            trials.append(strain.copy())
+            trials[-1][members] = np.where(chosen, released[members], 0)
+            touched.append(worst)
+    return np.reshape(trials, (-1, len(strain))), np.array(touched)

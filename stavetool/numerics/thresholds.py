@@ -5,7 +5,7 @@ import numpy as np
 from stavetool.numerics import calibration
 from stavetool.numerics.gamma_variance import GammaVariance
 from stavetool.numerics.likelihood import Likelihood, Points
-from stavetool.numerics.profile import Pieces, deepest, intervals, profile
+from stavetool.numerics.profile import Pieces, deepest, intervals, profile, within_reach
 from stavetool.numerics.starts import linearised
 from stavetool.numerics.toys import Toys
 from stavetool.options import Options
@@ -25,7 +25,7 @@ class ToyThresholds:
     """Each parameter's threshold, interpolated between the values at which toys were drawn."""
 
     def __init__(self, likelihood: Likelihood, minima: Points, options: Options) -> None:
-        self.likelihood, self.minima, self.options = likelihood, minima, options
+        self.likelihood, self.options = likelihood, options
         self.every = np.arange(minima.theta.shape[1])
         self.count, self.noise = 0, 0.0
         self.drawn: list[list[tuple[Toys, float]]] = [[] for _ in self.every]
@@ -33,6 +33,7 @@ class ToyThresholds:
         for index in self.every.tolist():
             guess = self._calibrate(toys_at(likelihood, minima[:1], index), None)
             self.knots.append({float(minima.theta[0, index]): guess.value})
+        self.minima = within_reach(minima, self, self.every)
 
     def __call__(self, indices: Indices, values: Floats) -> Floats:
         levels = np.empty(len(values))
