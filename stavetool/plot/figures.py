@@ -36,6 +36,8 @@ def arrange(analysis: Analysis, kind: str | None, rounding: str) -> list[list[Pa
     count = len(analysis.table.free_parameters)
     if analysis.table.model:
         left, right = ["fit", "components"], ["contour", *(sampled or ["likelihood"])]
+        if count > 3:  # so many curves fill a column
+            left.append(right.pop(0))
     elif count == 1:
         left, right = ["summary"], ["likelihood", "ideogram"]
     else:
