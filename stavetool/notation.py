@@ -178,4 +178,4 @@ def to_tex(text: str) -> str:
     words = {" to ": r"\ \mathrm{to}\ ", "±": r"\pm", "∞": r"\infty", "σ": r"\sigma", "%": r"\%", ",": "{,}"}
     for word, command in words.items():
         text = text.replace(word, command)
-    return f"${text}$"
+    return f"${text.replace('/-', '/{-}')}$"

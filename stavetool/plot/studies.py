@@ -92,7 +92,7 @@ def _draw_parameter(study: Study, parameter: str, rows: Rows, part: SubFigure) -
 
 def _draw_p_values(study: Study, rows: Rows, part: SubFigure) -> None:
     alarms, shares = part.subplots(1, 2, width_ratios=(1, 2))
-    _draw_measure(alarms, rows, "false_alarms", "p-values below 0.05", "%", NOMINAL_FALSE_ALARMS)
+    _draw_measure(alarms, rows, "false_alarms", "alarms", "%", NOMINAL_FALSE_ALARMS)
     alarms.set_title("Goodness of fit")
     histograms = _split(study.records("p_values"), "method")
     for index, method in enumerate(_split(rows, "method")):

@@ -58,7 +58,7 @@ def _letter(character: str) -> str:
         return _SYMBOLS.get(character, character)
     plain = unicodedata.normalize("NFKD", character)
     if plain == character:
-        return f"{{[}}U+{ord(character):04X}{{]}}"
+        return rf"{{[}}U+{ord(character):04X}{{]}}\allowbreak{{}}"
     shift = {"<super>": "^", "<sub>": "_"}.get(unicodedata.decomposition(character).split(" ")[0])
     return rf"${shift}{{\mbox{{\scriptsize {_escape(plain)}}}}}$" if shift else _escape(plain)
 
