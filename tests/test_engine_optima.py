@@ -85,7 +85,7 @@ def test_gmm_finds_the_best_mixture(seed):
 
 
 def correlated_set(rng):
-    """A table with grouped, shared and partly correlated sources, and its parts as the method defines them."""
+    """A table with grouped, shared and partly correlated sources, and its parts."""
     values, errors = brute_force.discrepant_set(rng, most=6)
     count, r = len(values), rng.uniform(0.1, 1)
     stat, groups = errors * rng.uniform(0.2, 1), rng.integers(3, size=count)

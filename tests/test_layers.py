@@ -10,7 +10,7 @@ from running import INPUTS, ROOT
 PACKAGE = ROOT / "stavetool"
 LAYERS = ["cli", "read", "report", "plot", "studies", "combiners", "numerics", "formula"]
 ENTRANCES = {"__init__", "__main__", "api"}
-CONFINED = {"click": {"cli"}, "yaml": {"read"}, "matplotlib": {"plot", "report"}, "scipy": set()}
+CONFINED = {"click": {"cli"}, "yaml": {"read"}, "matplotlib": {"plot", "report"}, "scipy": {"combiners"}}
 
 
 def imports(path):

@@ -23,7 +23,7 @@ from stavetool.studies.toy_study import INNER_TOYS, TRUTHS, toy_study
 @click.option(
     "--truth",
     type=click.Choice(TRUTHS, case_sensitive=False),
-    help="Errors as quoted, errors uncertain by r, or one input shifted.  [default: uncertain if there is an r]",
+    help="Errors as quoted or uncertain by r, or an input shifted.  [default: uncertain if there is an r]",
 )
 @click.option(
     "--shift",

@@ -6,8 +6,10 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from numpy.linalg import LinAlgError
+
 from stavetool.combiners.protocol import Combiner, Inference
-from stavetool.errors import InputError
+from stavetool.errors import FitError, InputError
 from stavetool.options import Options
 from stavetool.results import Result
 from stavetool.table import Table, suggestion
@@ -73,4 +75,8 @@ def resolve(names: Iterable[str]) -> tuple[str, ...]:
 
 def combine(table: Table, method: str, options: Options) -> Result:
     """Run one method on the table as the options change it."""
-    return replace(find(method).combine(options.apply(table).included, options), method=method)
+    try:
+        result = find(method).combine(options.apply(table).included, options)
+    except LinAlgError as error:
+        raise FitError(f"the fit broke down numerically ({error}); try other starts, or bounds") from error
+    return replace(result, method=method)

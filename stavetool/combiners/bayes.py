@@ -27,7 +27,7 @@ BUDGET = 5e8  # in the units of `Likelihood.cost`
 MOST_DRAWS = 4_000_000
 
 
-def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points, norms], Floats]:
+def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points], Floats]:
     priors = Priors(problem)
     guide = Likelihood(priors.guide, uncertain=True)
     try:
@@ -83,7 +83,8 @@ def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
             draws, sweeps = draws[:, ::2], 2 * sweeps
     if not (state.r_hat < MAX_R_HAT and state.end_noise < MAX_END_NOISE):
         raise FitError(
-            f"the chains did not converge (R-hat {state.r_hat:.3f}, interval ends uncertain by {state.end_noise:.0%}); "
+            f"the chains did not converge (R-hat {state.r_hat:.3f}, "
+            f"interval ends uncertain by {state.end_noise:.1%}); "
             "give the parameters bounds or priors, or lower --cl"
         )
     return draws, state

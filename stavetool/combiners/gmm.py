@@ -10,7 +10,8 @@ from stavetool.combiners.chi2 import chi2_result
 from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from
 from stavetool.numerics.distributions import goodness
 from stavetool.numerics.likelihood import norms
-from stavetool.numerics.mixture import Mixture, MixtureFitter
+from stavetool.numerics.mixture import MixtureFitter
+from stavetool.numerics.mixture_space import Mixture
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.options import Options
 from stavetool.results import Column, Component, Estimate, Listing, Result
@@ -28,7 +29,7 @@ class _Ladder:
         supported = max(rows // size if problem.model else rows, 1)
         if options.components and options.components > supported:
             raise problem.table.refusal(
-                f"{rows} measurements cannot support {options.components} components; ask for {supported} at most"
+                f"{rows} measurements support {supported} components at most; lower --components"
             )
         affordable = int(np.clip(1500 / math.sqrt(rows * size), 8, 40))
         self.mixtures = [self.fitter.single]
@@ -86,9 +87,7 @@ class _Ladder:
             Column("aic", "AIC", "number"),
             Column("bic", "BIC", "number"),
         )
-        return Listing(
-            "criteria", "Choice of K", columns, rows, "Lower is better.", detail=self.choice() == 1
-        )
+        return Listing("criteria", "Choice of K", columns, rows, "Lower is better.", detail=True)
 
 
 def _members_alone(components: list[Component], errors: Floats) -> Listing:
@@ -103,7 +102,7 @@ def _members_alone(components: list[Component], errors: Floats) -> Listing:
         Column("estimate", "estimate", "estimate"),
     )
     note = "The mixture's component errors are smaller, by the root of the weight: they count all the data."
-    return Listing("members_alone", "Each component from its members alone", columns, rows, note)
+    return Listing("members_alone", "Each component from its members alone", columns, rows, note, True)
 
 
 def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
@@ -199,10 +198,12 @@ def combine(table: Table, options: Options) -> Result:
     }
     notes, listings = list(result.notes), [*result.listings, criteria]
     if k > 1:
-        notes.insert(
-            0,
-            f"The data split into {k} components; chi2 would need a tolerance of T = {details['tolerance']:.1f} to be as wide.",
+        split = (
+            f"The data split into {k} components; chi2 would need a tolerance of "
+            f"T = {details['tolerance']:.1f} to be as wide. A component's error counts all the data; "
+            "--details has it from its members alone."
         )
+        notes.insert(0, split)
     if ladder.capped:
         notes.append(
             f"K was not raised beyond {k}: the values spread continuously, which -m random describes better."

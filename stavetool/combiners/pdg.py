@@ -11,6 +11,7 @@ from stavetool.combiners.protocol import Combiner, Inference, estimate_from
 from stavetool.errors import FitError
 from stavetool.numerics.distributions import goodness
 from stavetool.numerics.problem import Problem, self_consistent
+from stavetool.numerics.search import least_squares
 from stavetool.options import Options
 from stavetool.results import Estimate, Result
 from stavetool.table import Floats, Table
@@ -44,7 +45,6 @@ def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
     for attempt in range(1000):
         widths = problem.working_errors(moved)[0]
         mean, error = blue(widths)
-        mean = min(max(mean, problem.lower[0]), problem.upper[0])
         pulls = (distance + slope * mean) / np.append(widths, controls)
         previous, chi2 = chi2, float(pulls @ solve(pulls[None, None])[0, 0])
         if problem.symmetric or abs(chi2 - previous) < 0.01:
@@ -61,7 +61,7 @@ def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
         chi2_kept = float((pulls * kept) @ precision.solve((pulls * kept)[None, None])[0, 0])
     scale = _scale_factor(chi2_kept, int(kept.sum()) - 1)
     minus, plus = (scale * options.sigmas * blue(side)[1] for side in (problem.minus, problem.plus))
-    piece = (max(mean - minus, problem.lower[0]), min(mean + plus, problem.upper[0]))
+    piece = (mean - minus, mean + plus)
     notes: tuple[str, ...] = ()
     if scale > 1 and not kept.all():
         count = int((~kept).sum())
@@ -70,6 +70,10 @@ def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
         {problem.names[0]: estimate_from(problem, 0, mean, [piece])}, chi2, problem.dof, scale, notes
     )
     result = replace(result, inference=Inference.of(problem, options, result))
+    if not problem.lower[0] <= piece[0] <= piece[1] <= problem.upper[0]:
+        fit = Profiled(*least_squares(problem), options, (scale * options.sigmas) ** 2)
+        result = replace(result, parameters=fit.estimates, notes=(*notes, *fit.notes()), inference=fit)
+        mean = float(fit.means[0, 0])
     return result, problem.predictions(np.array([mean]))
 
 
@@ -80,7 +84,7 @@ def combine(table: Table, options: Options) -> Result:
     problem, chi2 = likelihood.problem, float(minima.q[0])
     scale = _scale_factor(chi2, problem.dof)
     plain = Profiled(likelihood, minima, options, options.sigmas**2).estimates
-    # Stretching an interval makes sense only if it has one piece and no bound; otherwise the errors are scaled.
+    # Only an interval with one piece and no bound can be stretched; otherwise the errors are scaled.
     pieces = None
     if not problem.bounded and all(len(estimate.intervals) == 1 for estimate in plain.values()):
         stretched = zip(minima.theta[0], scale / problem.unit, plain.values(), strict=True)

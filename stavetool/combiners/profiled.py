@@ -15,7 +15,7 @@ from stavetool.combiners.protocol import (
 from stavetool.numerics.descent import descend
 from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.profile import Pieces, Threshold, constant, intervals, profile
+from stavetool.numerics.profile import Pieces, Threshold, constant, intervals, profile, within_reach
 from stavetool.numerics.search import least_squares
 from stavetool.options import Options
 from stavetool.results import Contour, Curve, Estimate
@@ -83,28 +83,32 @@ class Profiled(Inference):
         if self.likelihood.quadratic and not self.problem.bounded:
             return super().contour(first, second)
         points = int(np.clip(math.sqrt(3e6 / self.likelihood.cost), 15, CONTOUR_POINTS))
-        pair, best = [first, second], self.minima[:1]
-        x, y = self.span(first, points), self.span(second, points)
-        grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-        spread = self.spreads[0]
-        errors = norms(spread[pair])
-        theta = (
-            best.theta
-            + (grid - best.theta[:, pair])
-            / errors
-            @ np.linalg.pinv(spread[pair] / errors[:, None]).T
-            @ spread.T
+        best, pair, along = self.minima[:1], [first, second], np.full(points, first)
+        x, y = self.span(first, points), self.span(second, 4 * CONTOUR_POINTS)
+        valley = profile(self.likelihood, self.minima, along, x)
+        # Strongly correlated parameters leave a thin valley, so the grid follows it.
+        floor = valley.theta[:, second]
+        width = float(norms(self.spreads[0, second])) * math.sqrt(
+            1 - min(self.correlation[first, second] ** 2, 1 - 1e-12)
         )
-        theta[:, pair] = grid
-        free = ~np.isin(np.arange(theta.shape[1]), pair)
-        found = descend(
-            self.likelihood, theta, best.strain.repeat(len(theta), 0), free, tolerance=1e-4, iterations=50
-        )
+        offsets = np.linspace(-5 * width, 5 * width, points)
+        if len(within_reach(self.minima, self.threshold, along[:1])) > 1:
+            floor, offsets = np.zeros(points), np.linspace(y[0], y[-1], points)
+        starts = valley[np.arange(points).repeat(points)]
+        starts.theta[:, second] = (floor[:, None] + offsets).ravel()
+        free = ~np.isin(np.arange(best.theta.shape[1]), pair)
+        found = descend(self.likelihood, starts.theta, starts.strain, free, tolerance=1e-4, iterations=50)
+        coarse = np.clip(found.q - best.q, 0, 1e3).reshape(points, points)
+        fine = np.linspace(x[0], x[-1], len(y))
+        sheared = np.array([np.interp(fine, x, row) for row in coarse.T]).T
+        rise = [
+            np.interp(y - centre, offsets, row, 1e3, 1e3)
+            for centre, row in zip(np.interp(fine, x, floor), sheared, strict=True)
+        ]
         inflation = float(self.inflation[pair].mean())
         levels = tuple((-2 * math.log1p(-p) * inflation, p) for p in CONTOUR_PROBABILITIES)
-        rise = np.clip(found.q - best.q, 0, 1e6).reshape(points, points)
         names = (self.problem.names[first], self.problem.names[second])
-        return Contour(names, self.outward(first, x), self.outward(second, y), rise, levels)
+        return Contour(names, self.outward(first, fine), self.outward(second, y), np.transpose(rise), levels)
 
     def tension(self, wider: Problem, row: int) -> float:
         if (

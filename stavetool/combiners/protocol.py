@@ -57,7 +57,7 @@ def estimate_from(problem: Problem, index: int, value: float, pieces: list[tuple
 
 
 class Inference:
-    """The parameters as a weighted sum of Gaussians (weights, means, covariance roots), in the engine's units.
+    """The parameters as a sum of Gaussians (weights, means, covariance roots), in the engine's units.
 
     Methods that know better than that override what they can.
     """
@@ -156,7 +156,7 @@ class Inference:
         return Band(x, mean, error, error)
 
     def surprises(self, wider: Problem, row: int) -> tuple[Floats, Floats]:
-        """For each Gaussian, the pull of `row` given the other rows, and the pull's error from the parameters."""
+        """Per Gaussian: the pull of `row` given the other rows, and its error from the parameters."""
         with np.errstate(all="ignore"):
             theta = wider.inward(self.problem.outward(self.means))
             residuals, jacobian = wider.residuals(theta)

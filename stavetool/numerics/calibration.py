@@ -33,7 +33,7 @@ class _Tail:
         self.depth = np.append(0, np.maximum(-np.log(above + 1e-300), 0))
 
     def log_p(self, value: float | Floats) -> Floats:
-        return -np.interp(value, self.values, self.depth)
+        return np.asarray(-np.interp(value, self.values, self.depth))
 
     def value(self, log_p: float | Floats) -> Floats:
         return np.asarray(np.interp(-log_p, self.depth, self.values))
@@ -92,7 +92,7 @@ class Sample:
         self.tilt = Tilt(math.sqrt(max(control / self.toys.dof, 1)), self.toys.softening_for(softness))
 
     def regression(self, levels: Floats, twins: Floats, influence: Floats) -> tuple[float, float]:
-        """How far to trust the control, and the noise that it leaves in Σ influence · P(statistic > level)."""
+        """How far to trust the control, and the noise left in Σ influence · P(statistic > level)."""
         steps = np.append(0, influence.cumsum())
         own = self.weights * steps[levels.searchsorted(self.draws.statistic)]
         twin = self.weights * steps[twins.searchsorted(self.draws.control)]

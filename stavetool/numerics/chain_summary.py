@@ -35,7 +35,7 @@ def convergence(draws: Floats, cl: float) -> Convergence:
 
 
 class Density:
-    """One parameter's density, from cells of equal probability: they resolve far-apart modes and long tails."""
+    """A density from cells of equal probability, which resolve far-apart modes and long tails."""
 
     def __init__(self, draws: Floats) -> None:
         self.edges = np.quantile(draws, np.linspace(0, 1, CELLS + 1))

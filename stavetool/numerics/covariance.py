@@ -158,13 +158,15 @@ class _Cutter:
             source = next((m.source for m in members if np.min(m.signs) < 0), members[0].source)
             message = (
                 f"the total covariance is not positive definite: it has a negative eigenvalue "
-                f"({values[0]:.2g}), so the correlations of {who} are impossible; check those of {source.name!r}"
+                f"({values[0]:.2g}), so the correlations of {who} are impossible; "
+                f"check those of {source.name!r}"
             )
         else:
             source = members[0].source
             message = (
                 f"the total covariance is singular: {who} are fully correlated, so they cannot differ "
-                "freely; give each an uncorrelated error such as stat, lower the correlation, or keep only one"
+                "freely; give each an uncorrelated error such as stat, lower the correlation, "
+                "or keep only one"
             )
         raise InputError(Diagnostic(message, source.place or self.table.place))
 
@@ -220,7 +222,7 @@ def _block_labels(size: int, shared: list[_Effects]) -> Indices:
 def source_sizes(table: Table, source: Source, total: Floats) -> Floats:
     """A source's signed, symmetrised errors on its rows, in units of `total`."""
     plus, minus = table.shifts(source)
-    return np.copysign(np.hypot(plus, minus) * np.sqrt(0.5), plus) / total[source.rows]
+    return np.asarray(np.copysign(np.hypot(plus, minus) * np.sqrt(0.5), plus) / total[source.rows])
 
 
 def total_errors(table: Table) -> Floats:

@@ -31,7 +31,7 @@ class GaussianSum:
         return np.asarray(x[edges] + share * (x[edges + 1] - x[edges])).reshape(-1, 2)
 
     def _outside(self, pieces: Floats) -> float:
-        """The probability outside these pieces, summed from the tails so that small ones keep their digits."""
+        """The probability outside these pieces, summed from the tails to keep its digits."""
         gaps = np.concatenate([[-np.inf], pieces.ravel(), [np.inf]]).reshape(-1, 2, 1)
         total = 0.0
         for lows, highs in ((gaps - self.means) / (self.widths * math.sqrt(2))).tolist():

@@ -81,7 +81,7 @@ def reduce_rows(precision: Precision, residuals: Floats, jacobian: Floats) -> tu
             unit = stacked[:, :1] / size
             length = np.maximum(np.sqrt(np.vecdot(unit, unit)), TINY)
             return size * length[:, None], np.vecdot(unit, stacked[:, 1:]) / length
-        upper = np.linalg.qr(stacked.mT, mode="r")
+        upper = np.asarray(np.linalg.qr(stacked.mT, mode="r"))
         return upper[:, :count, :count], upper[:, :count, count]
     basis, triangle = np.linalg.qr(jacobian.mT)
     solved = precision.solve(basis.mT)

@@ -46,7 +46,7 @@ def independent(residuals: Floats, jacobian: Floats, log_weights: Floats, shares
 
 
 class MeanField:
-    """A lower bound that treats memberships as independent. It is exact without correlations, and for K = 1."""
+    """A lower bound with independent memberships. It is exact without correlations, and for K = 1."""
 
     def __init__(self, precision: Precision) -> None:
         self.precision, self.diagonal = precision, precision.diagonal[0]
@@ -103,7 +103,7 @@ class AssignmentSum:
 
     @classmethod
     def likeliest(cls, inverse: Floats, residuals: Floats, log_weights: Floats, most: int) -> Self:
-        """The assignments that matter at one point, built row by row: all, or past `most` an unbiased choice."""
+        """The assignments that matter at one point: all of them, or past `most` an unbiased choice."""
         components, size = residuals.shape
         whiten = np.linalg.inv(np.linalg.cholesky(np.linalg.inv(inverse)))
         assignments, log_terms, log_counts = np.zeros((1, 0), np.intp), np.zeros(1), np.zeros(1)

@@ -1,80 +1,33 @@
 """The best mixture of K parameter sets, by accelerated EM from many deterministic starts."""
 
-import math
-from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 
 from stavetool.numerics import starts
-from stavetool.numerics.covariance import decompose
 from stavetool.numerics.distributions import log_sum_exp
 from stavetool.numerics.likelihood import Likelihood
 from stavetool.numerics.memberships import AssignmentSum, Expected, MeanField, Memberships, independent
-from stavetool.numerics.problem import Problem
-from stavetool.numerics.search import least_squares
+from stavetool.numerics.mixture_space import Mixture, MixtureSpace
+from stavetool.numerics.mixture_starts import MixtureStarts
 from stavetool.numerics.toy_fits import solve_small
 from stavetool.table import Floats
 
 ALL_ASSIGNMENTS = 256  # up to here every start uses the exact sum
 LISTED_ROWS = 40  # up to here the best starts are finished on the assignments that matter
-LANE_BUDGET = 150_000
 TOLERANCE = 1e-11
 
 
-@dataclass(frozen=True)
-class Mixture:
-    theta: Floats  # (component, parameter)
-    weights: Floats
-    shares: Floats  # (component, row)
-    log_likelihood: float  # without the normalisation
-
-
-class MixtureFitter:
-    """A state is (start, component, 1 + parameter): the log weight, then the offset from the χ² fit in its errors."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.rows = problem, len(problem.table)
-        self.fit = least_squares(problem)[1][:1]
-        self.basis = self.fit.spread()[0].T * math.sqrt(self.rows)
-        self.single = Mixture(self.fit.theta, np.ones(1), np.ones((1, self.rows)), -float(self.fit.q[0]) / 2)
-        table, self.covariance = problem.table, problem.covariance
-        self.correlated = bool(self.covariance.panels)
-        if self.correlated and len(self.covariance) > self.rows:
-            bare = tuple(replace(parameter, constraint=None) for parameter in table.parameters)
-            self.covariance = decompose(replace(table, parameters=bare))
-        self.linear = None
-        if problem.linear:
-            residuals, jacobian = starts.linearised(problem, self.fit.theta[0])
-            self.linear = residuals, self.basis @ jacobian
-
-    def _theta(self, offsets: Floats) -> Floats:
-        return np.asarray(self.fit.theta[0] + offsets @ self.basis)
-
-    def _offsets(self, theta: Floats) -> Floats:
-        return np.asarray((theta - self.fit.theta[0]) @ self.fit.root[0].T @ self._unwhiten)
-
+class MixtureFitter(MixtureSpace):
     @cached_property
-    def _unwhiten(self) -> Floats:
-        return np.linalg.pinv(self.basis @ self.fit.root[0].T)
-
-    def _residuals(self, offsets: Floats) -> tuple[Floats, Floats]:
-        if self.linear:
-            return self.linear[0] + offsets @ self.linear[1], self.linear[1][None, None]
-        shape = offsets.shape[:2]
-        residuals, jacobian = self.problem.residuals(self._theta(offsets).reshape(-1, offsets.shape[2]))
-        jacobian = self.basis @ jacobian
-        # Where the model is undefined for a component, that row cannot belong to it.
-        usable = (np.abs(residuals) < 1e50) & np.isfinite(jacobian.sum(1))
-        residuals, jacobian = np.where(usable, residuals, 1e50), np.where(usable[:, None], jacobian, 0)
-        return residuals.reshape(*shape, -1), jacobian.reshape(*shape, *jacobian.shape[1:])
+    def _starts(self) -> MixtureStarts:
+        return MixtureStarts(self)
 
     def _step(
         self, state: Floats, shares: Floats | None, memberships: Memberships
     ) -> tuple[Expected, Floats]:
         """One EM step. It returns the expectation at `state`, and the next state."""
-        residuals, jacobian = self._residuals(state[..., 1:])
+        residuals, jacobian = self.residuals_at(state[..., 1:])
         rows = self.rows
         expected = memberships(residuals[..., :rows], jacobian[..., :rows], state[..., 0], shares)
         gradient, curvature = expected.gradient, expected.curvature
@@ -94,19 +47,7 @@ class MixtureFitter:
         following = np.empty_like(state)
         following[..., 0] = np.log(np.maximum(expected.shares.sum(2) / rows, 1e-100))
         following[..., 1:] = state[..., 1:] - step
-        return expected, self._within_bounds(following)
-
-    def _within_bounds(self, state: Floats) -> Floats:
-        if not self.problem.bounded:
-            return state
-        theta = self._theta(state[..., 1:])
-        for _ in range(3):  # the other parameters follow one that is held at its bound
-            excess = np.clip(theta, self.problem.lower, self.problem.upper) - theta
-            lever = self.basis / np.abs(self.basis).max(0)
-            follow = (lever.T @ self.basis) / np.einsum("ij,ij->j", lever, self.basis)[:, None]
-            theta = theta + excess @ follow
-        state[..., 1:] = self._offsets(np.clip(theta, self.problem.lower, self.problem.upper))
-        return state
+        return expected, self.within_bounds(following)
 
     def _climb(self, state: Floats, memberships: Memberships, keep: int = 1) -> list[Mixture]:
         """Race the starts with SQUAREM (Varadhan and Roland, 2008) and return the best, distinct ones."""
@@ -121,7 +62,7 @@ class MixtureFitter:
             length = np.minimum(np.maximum(length, 1), limit)[:, None, None]
             trial = np.where(length >= 1, state + 2 * length * move + length**2 * bend, state + length * move)
             trial[..., 0] -= np.logaddexp.reduce(trial[..., 0], axis=1)[:, None]
-            there, onward = self._step(self._within_bounds(trial), middle.shares, memberships)
+            there, onward = self._step(self.within_bounds(trial), middle.shares, memberships)
             leapt = there.log_likelihood >= np.fmax(height, middle.log_likelihood) - 1e-13 * np.abs(height)
             stepped = ~leapt & (middle.log_likelihood > height)
             gain = (
@@ -159,88 +100,8 @@ class MixtureFitter:
         found: list[Mixture] = []
         for level, point, share in finished:
             if len(found) < keep and (not found or level < found[-1].log_likelihood - 0.01):
-                found.append(Mixture(self._theta(point[:, 1:]), np.exp(point[:, 0]), share, float(level)))
+                found.append(Mixture(self.theta_at(point[:, 1:]), np.exp(point[:, 0]), share, float(level)))
         return found
-
-    def _state(self, mixture: Mixture) -> Floats:
-        return np.column_stack([np.log(mixture.weights + 1e-300), self._offsets(mixture.theta)])
-
-    def _log_densities(self, offsets: Floats) -> Floats:
-        """(component, row), leaving out the correlations."""
-        residuals = self._residuals(offsets[None])[0][0, :, : self.rows]
-        return -0.5 * residuals * residuals
-
-    def _subset_fits(self, weights: Floats) -> Floats:
-        """The offsets that fit weighted subsets (subset, row) of the measurements."""
-        offsets = np.zeros((len(weights), 1, len(self.basis)))
-        for _ in range(1 if self.linear else 5):
-            residuals, jacobian = (array[..., : self.rows] for array in self._residuals(offsets))
-            weighted = jacobian * weights[:, None, None]
-            curvature = (weighted @ jacobian.mT)[:, 0] + 1e-6 * np.eye(len(self.basis))
-            offsets = (
-                offsets - solve_small(curvature, np.vecdot(weighted, residuals[:, :, None])[:, 0])[:, None]
-            )
-        return offsets[:, 0]
-
-    @cached_property
-    def _candidates(self) -> tuple[Floats, Floats]:
-        """Offsets where a component might lie, and each one's log densities."""
-        problem, most = self.problem, int(np.clip(10 * LANE_BUDGET / self.rows, 16, 200))
-        if problem.model is None and len(problem.names) == 1:
-            values = np.unique(problem.inward(problem.table.values))
-            extremes = np.concatenate([values[:4], values[-4:], values[starts.spaced(len(values), most)]])
-            offsets = self._offsets(np.unique(extremes)[:, None])
-        else:
-            residuals = starts.linearised(problem, self.fit.theta[0])[0][: self.rows]
-            ranks = residuals.argsort().argsort() / self.rows
-            groups = np.array(problem.table.groups)
-            subsets = [ranks < cut for cut in (0.15, 0.3, 0.5, 0.7, 0.85)]
-            subsets += [groups == group for group in np.unique(groups)[: most // 4]]
-            masks = np.array(subsets, dtype=float)
-            theta = [
-                starts.through_measurements(problem, self.fit, most // 2),
-                starts.through_subsets(problem, self.fit, most),
-            ]
-            offsets = np.vstack(
-                [self._subset_fits(np.vstack([masks, 1 - masks])), self._offsets(np.vstack(theta))]
-            )
-        offsets = self._within_bounds(np.column_stack([offsets[:, 0], np.nan_to_num(offsets)]))[:, 1:]
-        return offsets, self._log_densities(offsets)
-
-    def _starts(self, previous: Mixture) -> Floats:
-        count, (offsets, densities) = len(previous.weights) + 1, self._candidates
-        lanes = int(np.clip(LANE_BUDGET / (self.rows * count * len(self.basis)), 4, 24))
-        old = self._state(previous)
-        density = log_sum_exp(old[:, :1] + self._log_densities(old[:, 1:]), axis=0)
-        # The last mixture with a new component, weighted by the measurements that would prefer it.
-        weight = np.clip((densities > density).mean(1), 0.5 / self.rows, 1 / count)[:, None]
-        merit = np.logaddexp(np.log1p(-weight) + density, np.log(weight) + densities).sum(1)
-        order = np.argsort(-merit)
-        order = np.union1d(order[: lanes // 2], order[starts.spaced(len(order), lanes // 2)])
-        added = np.concatenate(
-            [old[None].repeat(len(order), 0), np.hstack([np.log(weight), offsets])[order, None]], 1
-        )
-        added[:, :-1, 0] += np.log1p(-weight[order])
-        # Each component of the last mixture split in two, along its members' disagreement.
-        residuals, jacobian = (array[0, ..., : self.rows] for array in self._residuals(old[None, :, 1:]))
-        levers = jacobian * np.sqrt(previous.shares * np.minimum(residuals**2, 1e6))[:, None]
-        widest = np.linalg.eigh(levers @ levers.mT)[1][..., -1] * 0.5
-        split = np.concatenate([old[None].repeat(len(old), 0), old[:, None]], axis=1)
-        each = np.arange(len(old))
-        split[each, each] += np.column_stack([np.full(len(old), -math.log(2)), widest])
-        split[each, -1] += np.column_stack([np.full(len(old), -math.log(2)), -widest])
-        # Fresh choices of all the components, which owe nothing to the last mixture.
-        if math.comb(len(offsets), count) <= 300:
-            choices = np.array(list(combinations(range(len(offsets)), count)), dtype=np.intp).reshape(
-                -1, count
-            )
-        else:
-            draws = int(np.clip(10 * LANE_BUDGET / (self.rows * count), 4, 300))
-            choices = np.random.default_rng(starts.SEED).integers(len(offsets), size=(draws, count))
-        if len(choices) > lanes:
-            choices = choices[np.argsort(-log_sum_exp(densities[choices], axis=1).sum(1))[:lanes]]
-        fresh = np.concatenate([np.full((*choices.shape, 1), -math.log(count)), offsets[choices]], axis=2)
-        return self._within_bounds(np.concatenate([added, split[:lanes], fresh]))
 
     def saturated(self, mixture: Mixture) -> bool:
         """Whether no further component, anywhere, would raise the likelihood (Lindsay, 1983)."""
@@ -256,20 +117,20 @@ class MixtureFitter:
         table = problem.table
         grid = problem.inward(table.values + np.linspace(-2, 2, 17)[:, None] * problem.errors)
         with np.errstate(all="ignore"):
-            old = self._state(mixture)
-            density = log_sum_exp(old[:, :1] + self._log_densities(old[:, 1:]), axis=0)
-            gains = np.exp(self._log_densities(self._offsets(grid.reshape(-1, 1))) - density)
+            old = self.state_of(mixture)
+            density = log_sum_exp(old[:, :1] + self.log_densities(old[:, 1:]), axis=0)
+            gains = np.exp(self.log_densities(self.offsets_of(grid.reshape(-1, 1))) - density)
         return bool(gains.mean(1).max() <= 1 + 1e-7)
 
     @cached_property
     def _inverse(self) -> Floats:
-        return self.covariance.quoted.solve(np.eye(self.rows)[None])[0]
+        return np.asarray(self.covariance.quoted.solve(np.eye(self.rows)[None])[0])
 
     def grown(self, previous: Mixture) -> Mixture:
         """The best mixture with one more component."""
         count = len(previous.weights) + 1
         with np.errstate(all="ignore"):
-            state = self._starts(previous)
+            state = self._starts.after(previous)
             if not self.correlated:
                 found = self._climb(state, independent)
             elif count**self.rows <= ALL_ASSIGNMENTS:
@@ -296,22 +157,22 @@ class MixtureFitter:
         )
 
     def _listed(self, state: Floats, most: int) -> AssignmentSum:
-        residuals = self._residuals(state[None, :, 1:])[0][0, :, : self.rows]
+        residuals = self.residuals_at(state[None, :, 1:])[0][0, :, : self.rows]
         return AssignmentSum.likeliest(self._inverse, residuals, state[:, 0], most)
 
     def _best_listed(self, fresh: Floats, found: list[Mixture]) -> Mixture:
         """The mean field can miss optima with uncertain memberships, so some raw starts get a trial too."""
-        states = [self._state(mixture) for mixture in found] + list(
+        states = [self.state_of(mixture) for mixture in found] + list(
             fresh[starts.spaced(len(fresh), 6 if self.rows <= 12 else 2)]
         )
         trials = [self._climb(state[None], self._listed(state, 256))[0] for state in states]
-        states = [self._state(trial) for trial in trials]
+        states = [self.state_of(trial) for trial in trials]
         heights = [self._step(s[None], None, self._listed(s, 1024))[0].log_likelihood[0] for s in states]
         return trials[int(np.argmax(np.nan_to_num(heights, nan=-np.inf)))]
 
     def _finished(self, mixture: Mixture) -> Mixture:
         for most in (1024, 8192 if self.rows <= 13 else 2048):
-            state = self._state(mixture)
+            state = self.state_of(mixture)
             mixture = self._climb(state[None], self._listed(state, most))[0]
         return mixture
 
@@ -338,14 +199,14 @@ class MixtureFitter:
 
     def chi2(self, mixture: Mixture) -> float:
         """The χ² about the components, averaged over the memberships."""
-        state, rows = self._state(mixture), self.rows
+        state, rows = self.state_of(mixture), self.rows
         memberships: Memberships = independent
         with np.errstate(all="ignore"):
             if self.correlated:
                 memberships = (
                     self._listed(state, 8192) if rows <= LISTED_ROWS else MeanField(self.covariance.quoted)
                 )
-            residuals, jacobian = self._residuals(state[None, :, 1:])
+            residuals, jacobian = self.residuals_at(state[None, :, 1:])
             # It is the slope of −2 ln L when every squared residual is scaled alike.
             lower, upper = (
                 memberships(

@@ -25,7 +25,7 @@ def _rough_pull(parameter: Parameter) -> Reference:
     """A Gaussian stand-in for a proper prior, so that a fit finds the modes even if the data say nothing."""
     kind, arguments = parameter.prior.kind, parameter.prior.arguments
     if kind == "normal":
-        return Reference("prior", *arguments, parameter=parameter.name)  # type: ignore[misc]
+        return Reference("prior", arguments[0], arguments[1], parameter.name)
     if kind == "exponential":
         return Reference("prior", arguments[0], 4 * arguments[0], parameter.name)
     return Reference(

@@ -181,7 +181,7 @@ def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indi
 
     if minima.q[0] > LARGEST_Q:
         raise FitError(
-            f"the misfit ({minima.q[0]:.1e}) is so large that rounding hides the interval; check the inputs' units"
+            f"the misfit ({minima.q[0]:.1e}) is so large that rounding hides the interval; check the units"
         )
     minima = within_reach(minima, threshold, indices)
     walks: list[tuple[int, int, float, float]] = []  # minimum, parameter, sign, barrier

@@ -206,14 +206,14 @@ class _PanelInverse:
 
     @cached_property
     def _inverse(self) -> Floats:
-        return np.linalg.inv(self.matrix)
+        return np.asarray(np.linalg.inv(self.matrix), dtype=float)
 
     def _divide(self, vectors: Floats) -> Floats:
         if self.matrix.shape[-1] == 1:
-            return vectors / self.matrix
+            return np.asarray(vectors / self.matrix)
         if self.single:
             return self._times(vectors, self._inverse[:, 0])
-        return np.linalg.solve(self.matrix, vectors.mT).mT
+        return np.asarray(np.linalg.solve(self.matrix, vectors.mT), dtype=float).mT
 
     @staticmethod
     def _times(vectors: Floats, matrices: Floats) -> Floats:

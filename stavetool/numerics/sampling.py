@@ -56,7 +56,8 @@ class Chains:
         evidence = np.linalg.slogdet(roots)[1] - (self.modes.q - modes.q[0]) / 2
         self.peaks = (np.exp(evidence - evidence.max()) + 0.05 / len(means), means, 1.1 * roots)
         self.proposal = _StudentMixture(*self.peaks)
-        self.walk, self.pace = np.eye(len(self.centre)), 1.0
+        self.walk: Floats = np.eye(len(self.centre))
+        self.pace = 1.0  # how often the independent proposals were taken
 
         home = np.arange(self.count) % len(means)
         self.log_scales = np.log1p(self.modes.strain)
@@ -183,7 +184,7 @@ class Chains:
         draws = np.clip(draws, *np.quantile(draws, [0.003, 0.997], axis=0))
         spread = np.atleast_2d(np.cov(draws.T))
         root = np.linalg.cholesky(spread + 1e-10 * np.diag(np.diag(spread)) + 1e-30 * np.eye(len(spread)))
-        self.walk = root.T if len(self.modes) == 1 else self.walk
+        self.walk = root.T.astype(float) if len(self.modes) == 1 else self.walk
         weights, means, roots = self.peaks
         shapes = [(weights / weights.sum() * (0.3 if len(means) == 1 else 1), means, roots)]
         shapes.append(

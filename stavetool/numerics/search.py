@@ -4,11 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from stavetool.errors import Diagnostic, FitError, InputError
+from stavetool.errors import FitError
 from stavetool.numerics import starts
 from stavetool.numerics.descent import HELD, descend
 from stavetool.numerics.distributions import chi2_log_tail
 from stavetool.numerics.likelihood import Likelihood, Points, norms
+from stavetool.numerics.obstacles import refuse_undetermined, undetermined, why_not_finite, within_poles
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.table import Flags, Floats, Table
 
@@ -166,58 +167,6 @@ def _without_twins(problem: Problem, found: Points) -> Points:
     return found[np.array(list(dict.fromkeys(np.where(twins, distance, np.inf).argmin(1).tolist())))]
 
 
-def _within_poles(problem: Problem) -> Floats:
-    """A start for an average at which every linear variance is positive."""
-    distance, slope = (array[0] for array in problem.distances(problem.start[None]))
-    skew = problem.plus - problem.minus
-    with np.errstate(all="ignore"):
-        poles = problem.start[:, None] - (problem.plus * problem.minus / skew + distance) / slope
-    lows = np.where((skew > 1e-9) & (slope > 0), poles, -np.inf)
-    highs = np.where((skew < -1e-9) & (slope > 0), poles, np.inf)
-    low, high = lows.max(1), highs.min(1)
-    if (low >= high).any():
-        index = (low >= high).argmax()
-        one, other = (problem.table.labels[row] for row in (lows[index].argmax(), highs[index].argmin()))
-        raise FitError(
-            f"the data reach the pole of the linear-variance model: no value gives both {one} and {other} "
-            "a positive variance; use --asymmetric pdg"
-        )
-    margin = np.minimum((high - low) / 2, 1)
-    return np.asarray(np.clip(problem.start, low + margin, high - margin))
-
-
-def undetermined(problem: Problem, points: Points) -> list[str]:
-    """The parameters that can move, alone or together, without changing the best point's fit."""
-    root, theta = points.root[0], points.theta[0]
-    size = np.abs(root).max(0)
-    pinned = (theta <= problem.lower) | (theta >= problem.upper)
-    loose = size == 0
-    if len(size) > 1:
-        _, values, vectors = np.linalg.svd(root / np.where(loose, 1, size))
-        loose |= (np.abs(vectors[(values > 1e-13).sum() :]) > 1e-4).any(0)
-    return [name for name, flag in zip(problem.names, loose & ~pinned, strict=True) if flag]
-
-
-def _refuse_undetermined(problem: Problem, names: list[str]) -> None:
-    listed = ", ".join(names)
-    place = next(
-        (p.place for p in problem.table.parameters if p.name in names and p.place), problem.table.place
-    )
-    mend = "fix it" if len(names) == 1 else "fix one of them"
-    message = f"the data cannot determine {listed}; {mend}, give a constraint or simplify the model"
-    if not problem.linear_parameters.all():
-        # It may be that the fit has only strayed to where the model is flat.
-        trial = starts.scattered(problem, problem.start, 16, 0.3)
-        trial *= np.where(problem.linear_parameters, np.linspace(0.5, 1.5, len(problem.names)), 1)
-        trial += problem.linear_parameters * (trial == 0)
-        points = descend(Likelihood(problem), trial, iterations=1)
-        if any(np.isfinite(points.q[i]) and not undetermined(problem, points[i : i + 1]) for i in range(16)):
-            raise FitError(
-                f"the fit ends where the data cannot determine {listed}; try another start, bounds or a simpler model"
-            )
-    raise InputError(Diagnostic(message, place))
-
-
 def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
     """The distinct minima, best first. Raises FitError or InputError if there is no sound one."""
     problem = likelihood.problem
@@ -233,13 +182,13 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
     elif problem.symmetric or problem.asymmetric == "pdg":
         found = descend(likelihood, problem.start[None])
     elif problem.model is None:
-        found = descend(likelihood, _within_poles(problem)[None])
+        found = descend(likelihood, within_poles(problem)[None])
     else:
         found = descend(
             likelihood, descend(Likelihood(Problem(problem.table, "pdg")), problem.start[None]).theta
         )
     if not np.isfinite(found.q[0]):
-        raise FitError(_why_not_finite(problem))
+        raise FitError(why_not_finite(problem))
     if likelihood.parts or not problem.symmetric:
         found = _widen(likelihood, found)
     if likelihood.parts or not problem.symmetric or start is not None or not found.converged[0]:
@@ -248,27 +197,13 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
     if len(found) > 1 and not problem.linear_parameters.all():
         found = _without_twins(problem, found)
     if names := undetermined(problem, found):
-        _refuse_undetermined(problem, names)
+        refuse_undetermined(problem, names)
     if not found.converged[0]:
         where = ", ".join(
             f"{n} = {v:.4g}" for n, v in zip(problem.names, problem.outward(found.theta[0]), strict=True)
         )
         raise FitError(f"the fit did not converge (it stopped at {where}); try another start, or bounds")
     return found[found.converged]
-
-
-def _why_not_finite(problem: Problem) -> str:
-    with np.errstate(all="ignore"):
-        distances, jacobian = problem.distances(problem.start[None])
-    broken = ~np.isfinite(distances[0] + jacobian[0].sum(0))
-    if broken.any() and problem.table.x is not None:
-        return (
-            f"the model or its derivative is not finite at x = {problem.table.x[broken.argmax()]:g} "
-            "for any start that was tried; check the formula and give the parameters a start"
-        )
-    if problem.asymmetric == "linear-variance" and not problem.symmetric:
-        return "the data reach the pole of the linear-variance model, where a variance is 0; use --asymmetric pdg"
-    return "the model is too far from the data at every start that was tried; give the parameters a start"
 
 
 @lru_cache(maxsize=16)

@@ -86,7 +86,7 @@ def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
 
 
 def scattered(problem: Problem, leader: Floats, count: int, decades: float) -> Floats:
-    """Random starts for a nonlinear model: around its start, on the scales that x suggests, and near `leader`."""
+    """Random starts: around the user's start, on the scales that x suggests, and near `leader`."""
     rng = np.random.default_rng([SEED, count])
     centre, shape = problem.start, (count, len(leader))
     size = np.where(centre == 0, 1.0, centre)
@@ -110,7 +110,7 @@ def scattered(problem: Problem, leader: Floats, count: int, decades: float) -> F
         rng.random(shape) < rng.choice([0.0, 0.6], (count, 1)) * (len(leader) > 2), leader, starts
     )
     starts[:4] = centre * 10 ** (decades * np.array([[-1], [-0.5], [0.5], [1]]))
-    return np.where(problem.linear_parameters, centre, starts)
+    return np.asarray(np.where(problem.linear_parameters, centre, starts))
 
 
 def _reliefs(likelihood: Likelihood, point: Points, residuals: Floats, jacobian: Floats) -> Floats:
@@ -121,7 +121,7 @@ def _reliefs(likelihood: Likelihood, point: Points, residuals: Floats, jacobian:
         projected = covariance.project(precision.solve(vectors[None])[0]) ** 2
         single = projected[:1] / np.maximum(precision.effect_diagonal() - projected[1:].sum(0), 1e-30)
         relief = covariance.by_part(np.nan_to_num(np.clip(single, 0, point.q[0])))[0]
-    return np.where(covariance.rank > 1, point.q[0] / 2, relief)
+    return np.asarray(np.where(covariance.rank > 1, point.q[0] / 2, relief))
 
 
 def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices]:
@@ -136,7 +136,7 @@ def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Fl
     relief = _reliefs(likelihood, point, residuals, jacobian)
     contested = np.isin(blocks, blocks[strain > 0.5])
     ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(relief + strain)), kind="stable")
-    # Stretching a part to where its term turns concave costs (M + ν) ln 2, which must have a chance of paying.
+    # Stretching a part until its term turns concave costs (M + ν) ln 2, which must be able to pay.
     ranked = ranked[(contested | (relief > 0.3 * (covariance.rank + covariance.nu)))[ranked]]
     trials, touched = [], []
     for part in ranked.tolist():
@@ -161,6 +161,6 @@ def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Fl
             chances < np.linspace(1, min(0.3, 2 / len(members)), len(chances))[:, None], axis=0
         ):
             trials.append(strain.copy())
-            trials[-1][members] = np.where(chosen, released[members], 0)
+            trials[-1][members] = np.where(chosen, np.minimum(1e3 * released[members], 1e12), 0)
             touched.append(worst)
     return np.reshape(trials, (-1, len(strain))), np.array(touched)

@@ -168,7 +168,7 @@ class ToyFitter:
     def _other_blame(
         self, toys: Indices, best: ToyFits, rest: Floats
     ) -> list[tuple[Indices, Floats, Floats]]:
-        """Starts in which the most strained part gives up the blame: to all others, or to one in its block."""
+        """Starts in which the most strained part passes the blame to all others, or to one in its block."""
         covariance, strain, rest = self.parts.covariance, best.strain[toys], rest[toys]
         every, worst = np.arange(len(toys)), strain.argmax(1)
         scale = (rest * (1 + strain))[every, worst]

@@ -79,14 +79,15 @@ class Toys:
     def _evidence(self) -> Floats:
         """ν + Q: all that the data say about each part's true variance, which every toy reproduces."""
         covariance, nu = self.covariance, self.covariance.nu
-        if nu.min() >= 2:
+        power = np.minimum((nu / 2) ** 1.5, 2)
+        if power.min() == 2:
             return nu * (1 + self.strain)
-        # Past r = 0.5 a small quoted error is weak evidence of a small true one, and Q is biased low
+        # Past r = 0.4 a small quoted error is weak evidence of a small true one, and Q is biased low
         # where known errors hide the part. So less of the fit's shrinkage is kept.
         blocks = covariance.blocks[covariance.part_rows]
         share = np.bincount(blocks, covariance.by_part(self.shares[None])[0])[blocks]
         share = np.clip(share / np.bincount(covariance.blocks)[blocks], 1e-30, 1)
-        unshrunk = share ** (np.minimum(nu * nu / 2, 2) - 1) / (share + NEGLIGIBLE_SHARE)
+        unshrunk = share ** (power - 1) / (share + NEGLIGIBLE_SHARE)
         return np.asarray(nu * (1 + self.strain * np.maximum(unshrunk, 1)))
 
     @cached_property
@@ -96,7 +97,7 @@ class Toys:
             seen = self.shares - (self.directions**2).sum(0)
         else:
             seen = self.directions[-1] ** 2
-        return np.maximum(self.covariance.by_part(seen[None])[0], 1e-12)
+        return np.asarray(np.maximum(self.covariance.by_part(seen[None])[0], 1e-12))
 
     @property
     def cost(self) -> float:

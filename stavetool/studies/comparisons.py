@@ -107,15 +107,14 @@ def comparisons(table: Table, inferences: Mapping[str, Inference]) -> Iterator[L
 
 def predictions(positions: tuple[float, ...], inferences: Mapping[str, Inference]) -> Listing:
     bands = {method: inference.band(np.array(positions)) for method, inference in inferences.items()}
-    rows = tuple(
-        (x, method, Estimate(*map(float, figures)) if math.isfinite(figures[0]) else None)
-        for index, x in enumerate(positions)
-        for method, band in bands.items()
-        for figures in [(band.value[index], band.minus[index], band.plus[index])]
-    )
+    rows = []
+    for index, x in enumerate(positions):
+        for method, band in bands.items():
+            value, minus, plus = (float(column[index]) for column in (band.value, band.minus, band.plus))
+            rows.append((x, method, Estimate(value, minus, plus) if math.isfinite(value) else None))
     columns = (
         Column("x", "x", "exact"),
         Column("method", "method", "text"),
         Column("estimate", "curve", "estimate"),
     )
-    return Listing("predictions", "Predictions", columns, rows)
+    return Listing("predictions", "Predictions", columns, tuple(rows))

@@ -78,11 +78,12 @@ def _weights(fit: Residuals) -> Listing:
         title, note = "leverage", "Leverage is how far the chi2 curve follows a shift of that point."
     if own.min() < 0:
         note += " A negative one corrects for an error that the input shares with more precise ones."
-    rows = [
-        (table.labels[row], own[row], fit.pulls[row])
-        for row in np.argsort(-np.abs(own), kind="stable").tolist()
-    ]
-    columns = (NAME, Column("weight", title, "fraction"), Column("pull", "pull", "sigma"))
+    order = np.argsort(-np.abs(own), kind="stable").tolist()
+    subject = (
+        [Column("quantity", "quantity", "text")] if table.model is None and len(table.parameters) > 1 else []
+    )
+    rows = [(table.labels[i], *[table.quantities[i]] * len(subject), own[i], fit.pulls[i]) for i in order]
+    columns = (NAME, *subject, Column("weight", title, "fraction"), Column("pull", "pull", "sigma"))
     return _listing(
         "weights", "Weights and pulls", columns, rows, note + " Pulls allow for correlation with the result."
     )
@@ -134,8 +135,14 @@ def _without(
                 for method, rerun in zip(others, reruns, strict=True)
             ]
             rows.append((label, name, result.parameters[name], *_fit_cells(result), *shifts))
-    columns = (Column("name", "without", "text"), PARAMETER, Column("estimate", "chi2", "estimate"), *FIT)
-    columns += tuple(Column(f"{method}_shift", f"Δ {method}", "size") for method in others)
+    moves = (Column(f"{method}_shift", f"Δ {method}", "size") for method in others)
+    columns = (
+        Column("name", "without", "text"),
+        PARAMETER,
+        Column("estimate", "chi2", "estimate"),
+        *FIT,
+        *moves,
+    )
     note = "The parameter shown is the one that moves most. " * (len(centre) > 1)
     note += "Δ is the shift of that method's value." * bool(others)
     return _listing(f"leave_one_{what}_out", f"Without each {what}", columns, rows, note.strip())

@@ -8,7 +8,7 @@ from stavetool.numerics.covariance import decompose
 from stavetool.numerics.distributions import goodness
 from stavetool.results import Result
 from stavetool.studies.residuals import Residuals
-from stavetool.table import Table
+from stavetool.table import Source, Table
 
 TENSION = 2.0  # sigmas; below it the data count as consistent
 
@@ -51,7 +51,8 @@ def _agreement(fit: Residuals) -> Iterator[str]:
     figures = f"χ² = {_figure(fit.chi2)} for {gof.dof} degree{'s' * (gof.dof != 1)} of freedom"
     if gof.significance >= TENSION:
         subject = "The data and one curve" if curve else "The inputs"
-        yield f"{subject} disagree at {_figure(gof.significance)} sigma with the errors as quoted ({figures})."
+        sigmas = _figure(gof.significance)
+        yield f"{subject} disagree at {sigmas} sigma with the errors as quoted ({figures})."
         yield from _driver(fit)
     elif gof.p_value > 0.995 and fit.problem.dof > 2:
         yield f"The data scatter far less than their errors ({figures}): a correlation may be missing."
@@ -78,7 +79,8 @@ def _missed_components(results: Mapping[str, Result]) -> Iterator[str]:
                 which = f" of {name}" if len(mixture.parameters) > 1 else ""
                 verb = "intervals{} contain" if len(missing) > 1 else "interval{} contains"
                 none = "neither" if len(values) == 2 else "none"
-                yield f"The {_listed(missing, 6)} {verb.format(which)} {none} of the {len(values)} values that {method} finds."
+                subject = f"The {_listed(missing, 6)} {verb.format(which)}"
+                yield f"{subject} {none} of the {len(values)} values that {method} finds."
                 return
 
 
@@ -90,8 +92,9 @@ def _negative_weights(fit: Residuals) -> Iterator[str]:
         outside = not fit.table.values.min() <= fit.problem.outward(fit.theta)[0] <= fit.table.values.max()
         yield (
             f"{_listed(negative)} {'have negative weights' if len(negative) > 1 else 'has a negative weight'}"
-            f"{', which puts the average outside the inputs' * outside}. That is no fault: an input that shares "
-            "most of its error with a more precise one shows which way the shared error went."
+            f"{', which puts the average outside the inputs' * outside}. That is no fault: "
+            "an input that shares most of its error with a more precise one "
+            "shows which way the shared error went."
         )
 
 
@@ -99,11 +102,15 @@ def findings(fit: Residuals, results: Mapping[str, Result]) -> tuple[str, ...]:
     return (*_agreement(fit), *_missed_components(results), *_negative_weights(fit))
 
 
+def _named(source: Source) -> str:
+    return "the unsplit errors" if source.name == "error" else source.name
+
+
 def assumptions(table: Table) -> tuple[str, ...]:
     kinds: dict[str, list[str]] = {}
     for source in table.sources:
         if source.blocks:
-            kinds.setdefault(source.assumption, []).append(source.name)
+            kinds.setdefault(source.assumption, []).append(_named(source))
     wording = {"full": "fully", "group": "fully within each group", "pairs": "for the pairs given"}
     how = [
         f"{_listed(names)} {wording.get(kind, f'by {kind}' if kind[-1].isdigit() else 'by the matrix given')}"
@@ -111,9 +118,15 @@ def assumptions(table: Table) -> tuple[str, ...]:
     ]
     rest = " All other errors are uncorrelated." if any(not source.blocks for source in table.sources) else ""
     sentences = [f"Correlated: {'; '.join(how)}.{rest}" if how else "All errors are taken as uncorrelated."]
+    given = np.concatenate([source.r[source.r > 0] for source in table.sources])
+    if len(given):
+        size = f"{given[0]:g}" if given.min() == given.max() else f"{given.min():g} to {given.max():g}"
+        names = [_named(source) for source in table.sources if source.r.any()]
+        sentences[0] += f" r = {size} applies to {_listed(names)}, and only gvm and bayes use it."
     if indefinite := decompose(table).indefinite:
         sentences.append(
-            f"The correlations of {_listed(indefinite)} have negative eigenvalues and are used as given; the total is valid."
+            f"The correlations of {_listed(indefinite)} have negative eigenvalues "
+            "and are used as given; the total is valid."
         )
     if relative := [source.name for source in table.sources if source.follows_fit]:
         sentences.append(

@@ -31,14 +31,16 @@ class Residuals:
     def pulls(self) -> Floats:
         """Each residual over its own error, which is smaller than the measurement's: the fit follows it."""
         variance = (1 - (self.levers**2).sum(0))[: self.rows]
-        return self.misfit[: self.rows] / np.sqrt(np.where(variance > 1e-12, variance, np.nan))
+        return np.asarray(self.misfit[: self.rows] / np.sqrt(np.where(variance > 1e-12, variance, np.nan)))
 
     @cached_property
     def reliefs(self) -> Floats:
         """The fall in χ² when each measurement is left out."""
         diagonal = self.precision.diagonal[0]
         free = diagonal - (self.solved_levers**2).sum(0)
-        return (self.solved_misfit**2 / np.where(free > 1e-12 * diagonal, free, np.inf))[: self.rows]
+        return np.asarray(self.solved_misfit**2 / np.where(free > 1e-12 * diagonal, free, np.inf))[
+            : self.rows
+        ]
 
     @cached_property
     def responses(self) -> Floats:

@@ -59,7 +59,7 @@ def count_p_value(
     sigmas = significance(math.log(p))
     error = math.sqrt(p * (1 - p) / count) * math.exp(sigmas**2 / 2) * math.sqrt(math.pi / 2)
     row = (observed, toys.dof, count, worse, *((p, sigmas, error) if worse else (None, None, None)))
-    limit = f"No toy fits worse than the data, so p < {p:.2g} (over {sigmas:.1f} sigma) at 95% confidence; raise --toys."
+    limit = f"No toy fits worse: p < {p:.2g} (over {sigmas:.1f} sigma) at 95% confidence. Raise --toys."
     return Study(
         table.title,
         table.place.path if table.place else "",

@@ -127,7 +127,7 @@ def toy_study(
     jobs: int | None = 1,
     scheduler: str | None = None,
 ) -> Study:
-    """Run `options.toys` pseudo-experiments. A `shift`, in sigmas, moves `shifted` or the most precise input."""
+    """Run `options.toys` pseudo-experiments. `shift` sigmas move `shifted`, or the most precise input."""
     table = options.apply(table).included
     has_r = any(source.r.any() for source in table.sources) or any(
         p.constraint and p.constraint.r for p in table.parameters
@@ -155,7 +155,8 @@ def toy_study(
         options.progress("pseudo-experiments", done / len(chunks))
     alarms = "are detections of the shift" if shift else "are false, and 5% of them is right"
     notes = (
-        f"A method can be trusted on such data if its coverage is near {options.cl:.1%} and its bias is small against its width.",
+        f"A method can be trusted on such data if its coverage is near {options.cl:.1%} "
+        "and its bias is small against its width.",
         f"An alarm is p < {ALARM}, or a split into components. Here alarms {alarms}.",
         "The truth is the chi2 fit to the file. Widths are full widths, summed over an interval's pieces.",
     )

@@ -1,0 +1,77 @@
+"""Why a fit has no answer: a pole, a model that is not finite, or a parameter that nothing determines."""
+
+import numpy as np
+
+from stavetool.errors import Diagnostic, FitError, InputError
+from stavetool.numerics import starts
+from stavetool.numerics.descent import descend
+from stavetool.numerics.likelihood import Likelihood, Points
+from stavetool.numerics.problem import Problem
+from stavetool.table import Floats
+
+
+def within_poles(problem: Problem) -> Floats:
+    """A start for an average at which every linear variance is positive."""
+    distance, slope = (array[0] for array in problem.distances(problem.start[None]))
+    skew = problem.plus - problem.minus
+    with np.errstate(all="ignore"):
+        poles = problem.start[:, None] - (problem.plus * problem.minus / skew + distance) / slope
+    lows = np.where((skew > 1e-9) & (slope > 0), poles, -np.inf)
+    highs = np.where((skew < -1e-9) & (slope > 0), poles, np.inf)
+    low, high = lows.max(1), highs.min(1)
+    if (low >= high).any():
+        index = (low >= high).argmax()
+        one, other = (problem.table.labels[row] for row in (lows[index].argmax(), highs[index].argmin()))
+        raise FitError(
+            f"the data reach the pole of the linear-variance model: no value gives both {one} and {other} "
+            "a positive variance; use --asymmetric pdg"
+        )
+    margin = np.minimum((high - low) / 2, 1)
+    return np.asarray(np.clip(problem.start, low + margin, high - margin))
+
+
+def undetermined(problem: Problem, points: Points) -> list[str]:
+    """The parameters that can move, alone or together, without changing the best point's fit."""
+    root, theta = points.root[0], points.theta[0]
+    size = np.abs(root).max(0)
+    pinned = (theta <= problem.lower) | (theta >= problem.upper)
+    loose = size == 0
+    if len(size) > 1:
+        _, values, vectors = np.linalg.svd(root / np.where(loose, 1, size))
+        loose |= (np.abs(vectors[(values > 1e-13).sum() :]) > 1e-4).any(0)
+    return [name for name, flag in zip(problem.names, loose & ~pinned, strict=True) if flag]
+
+
+def refuse_undetermined(problem: Problem, names: list[str]) -> None:
+    listed = ", ".join(names)
+    place = next(
+        (p.place for p in problem.table.parameters if p.name in names and p.place), problem.table.place
+    )
+    mend = "fix it" if len(names) == 1 else "fix one of them"
+    message = f"the data cannot determine {listed}; {mend}, give a constraint or simplify the model"
+    if not problem.linear_parameters.all():
+        # It may be that the fit has only strayed to where the model is flat.
+        trial = starts.scattered(problem, problem.start, 16, 0.3)
+        trial *= np.where(problem.linear_parameters, np.linspace(0.5, 1.5, len(problem.names)), 1)
+        trial += problem.linear_parameters * (trial == 0)
+        points = descend(Likelihood(problem), trial, iterations=1)
+        if any(np.isfinite(points.q[i]) and not undetermined(problem, points[i : i + 1]) for i in range(16)):
+            raise FitError(
+                f"the fit ends where the data cannot determine {listed}; "
+                "try another start, bounds or a simpler model"
+            )
+    raise InputError(Diagnostic(message, place))
+
+
+def why_not_finite(problem: Problem) -> str:
+    with np.errstate(all="ignore"):
+        distances, jacobian = problem.distances(problem.start[None])
+    broken = ~np.isfinite(distances[0] + jacobian[0].sum(0))
+    if broken.any() and problem.table.x is not None:
+        return (
+            f"the model or its derivative is not finite at x = {problem.table.x[broken.argmax()]:g} "
+            "for any start that was tried; check the formula and give the parameters a start"
+        )
+    if problem.asymmetric == "linear-variance" and not problem.symmetric:
+        return "the data reach the pole of the linear-variance model (a variance of 0); use --asymmetric pdg"
+    return "the model is too far from the data at every start that was tried; give the parameters a start"

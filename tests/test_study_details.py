@@ -1,0 +1,158 @@
+"""Details, comparisons and findings against plain matrix algebra."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest import approx
+from running import INPUTS
+from scipy import stats
+
+import stavetool
+from stavetool import InputError, Table, analyse, combine
+from stavetool.numerics.covariance import decompose
+from stavetool.table import Reference
+
+VALUES, STAT, SYS = (
+    np.array([10.0, 12, 9, 15, 11]),
+    np.array([1, 0.5, 2, 1, 0.7]),
+    np.array([1, 2, 0.5, 1, 3]),
+)
+COVARIANCE = np.diag(STAT**2 + 0.2 * SYS**2) + 0.8 * np.outer(SYS, SYS)
+TABLE = Table.from_arrays(VALUES, stat=STAT, sys=SYS, correlation={"sys": 0.8}, names="ABCDE", groups="xxyyy")
+
+
+def blue(rows):
+    inverse = np.linalg.inv(COVARIANCE[np.ix_(rows, rows)])
+    weights = inverse.sum(0) / inverse.sum()
+    mean = weights @ VALUES[rows]
+    return mean, inverse.sum() ** -0.5, (VALUES[rows] - mean) @ inverse @ (VALUES[rows] - mean), weights
+
+
+def listings(table, methods="chi2", **options):
+    return {listing.key: listing.to_dict() for listing in analyse(table, methods, **options).listings}
+
+
+def test_weights_pulls_and_error_parts():
+    found, (mean, error, _, weights) = listings(TABLE, details=True), blue(range(5))
+    rows = sorted(found["weights"], key=lambda row: row["name"])
+    assert [row["weight"] for row in rows] == approx(weights)
+    assert [row["pull"] for row in rows] == approx(
+        (VALUES - mean) / np.sqrt(COVARIANCE.diagonal() - error**2)
+    )
+    (parts,) = found["breakdown"]
+    assert parts["stat"] == approx(np.linalg.norm(weights * STAT))
+    assert np.hypot(parts["stat"], parts["sys"]) == approx(error)
+
+
+def test_top_mass_breakdown_is_the_published_one():
+    (parts,) = listings(stavetool.load(INPUTS / "top-mass.yaml"), details=True)["breakdown"]
+    assert (round(parts["stat"], 2), round(parts["sys"], 2)) == (0.14, 0.30)
+
+
+def test_leave_one_out_groups_and_pairs():
+    found = listings(TABLE, details=True)
+    for row in found["leave_one_measurement_out"]:
+        mean, error, chi2, _ = blue([i for i in range(5) if "ABCDE"[i] != row["name"]])
+        assert (row["estimate"]["value"], row["estimate"]["plus"], row["chi2"]) == approx((mean, error, chi2))
+    assert [row["estimate"]["value"] for row in found["groups"]] == approx(
+        [blue([0, 1])[0], blue([2, 3, 4])[0]]
+    )
+    whiten = np.linalg.inv(np.linalg.cholesky(COVARIANCE))
+    apart = np.linalg.lstsq(whiten @ np.eye(2)[[0, 0, 1, 1, 1]], whiten @ VALUES)[1][0]
+    assert found["group_tension"][0]["chi2"] == approx(blue(range(5))[2] - apart)
+    top = found["pairs"][0]
+    assert (top["higher"], top["lower"]) == ("D", "A")
+    assert top["significance"] == approx(
+        5 / np.sqrt(COVARIANCE[0, 0] + COVARIANCE[3, 3] - 2 * COVARIANCE[0, 3])
+    )
+
+
+def test_an_excluded_measurement_is_compared_with_its_correlation():
+    (row,) = listings(TABLE, "all", exclude="D")["excluded"]
+    expected = np.sqrt(blue(range(5))[2] - blue([0, 1, 2, 4])[2])
+    assert [row[method] for method in ("chi2", "gvm", "gmm")] == approx([expected] * 3)
+    assert row["bayes"] == approx(expected, abs=0.05)
+    assert 0 < row["random"] <= expected + 1e-6
+    assert analyse(TABLE, "chi2", exclude="D").pulls[3] == approx(expected)
+
+
+@pytest.mark.parametrize("error", [0, 0.4])
+def test_a_reference_against_gaussian_results(error):
+    analysis = analyse(replace(TABLE, reference=Reference("theory", 7, error)), "chi2,pdg")
+    (row,) = analysis.listings[0].to_dict()
+    for method, result in analysis.results.items():
+        mu = result.parameters["mu"]
+        assert row[method] == approx((7 - mu.value) / np.hypot(mu.error, error), rel=1e-6)
+
+
+def test_a_reference_feels_the_heavy_tails_of_errors_on_errors():
+    table = replace(Table.from_arrays([0], error=1, r=0.4), reference=Reference("theory", 8))
+    (row,) = listings(table, "chi2,gvm,bayes")["reference"]
+    exact = stats.norm.isf(stats.t(1 / 0.32).sf(8))
+    assert (row["chi2"], row["gvm"], row["bayes"]) == approx((8, exact, exact), abs=0.08)
+
+
+def test_a_reference_between_two_components_fits_neither():
+    table = replace(Table.from_arrays([0, 0.2, 10, 10.2], error=1), reference=Reference("theory", 5.1))
+    assert abs(listings(table, "gmm")["reference"][0]["gmm"]) > 9
+
+
+@pytest.mark.parametrize("method", ["chi2", "pdg", "gvm", "random", "bayes"])
+def test_the_prediction_at_zero_is_the_intercept(method):
+    analysis = analyse(stavetool.load(INPUTS / "line-outlier.yaml"), method, predict=0)
+    predicted, intercept = analysis.listings[0].rows[0][2], analysis.results[method].parameters["a"]
+    assert predicted.value == approx(intercept.value, abs=0.01 * intercept.error)
+    assert predicted.error == approx(intercept.error, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["toy-pdf-consistent", "line"])
+def test_a_contours_shadow_is_the_profile_interval(name):
+    analysis = analyse(stavetool.load(INPUTS / f"{name}.yaml"), "chi2", figures=True)
+    contour = analysis.shapes["chi2"].contour
+    inside = contour.x[contour.rise.min(0) < 1]
+    estimate = analysis.results["chi2"].parameters[contour.parameters[0]]
+    assert (inside.min(), inside.max()) == approx(estimate.intervals[0], abs=0.06 * estimate.error)
+    assert [rise for rise, _ in contour.levels] == approx([2.30, 6.18], rel=0.02)
+
+
+def test_findings_name_the_cause():
+    said = " ".join(analyse(stavetool.load(INPUTS / "wmass.yaml"), "chi2").findings)
+    assert "disagree at 3.4 sigma" in said and "CDF-II drives that" in said
+    said = " ".join(analyse(stavetool.load(INPUTS / "toy-pdf-tension.yaml"), "chi2,gmm").findings)
+    assert "The chi2 interval of a4 contains neither" in said
+    table = Table.from_arrays([10, 11], error=[1, 2], correlation={"error": 0.9}, names="AB")
+    assert "B has a negative weight, which puts the average outside" in " ".join(
+        analyse(table, "chi2").findings
+    )
+
+
+@pytest.mark.parametrize("stat", [0, 0.05, 1])
+def test_indefinite_sources_keep_the_total_covariance(stat):
+    rho = np.array([[1, 0.9, 0.9], [0.9, 1, 0], [0.9, 0, 1]])
+    table = Table.from_arrays([1, 2, 4], stat=stat, sys={"odd": 1, "own": 1}, r=0.3, correlation={"odd": rho})
+    root = decompose(table).project(np.eye(3))
+    assert root @ root.T * (2 + stat**2) == approx(rho + (1 + stat**2) * np.eye(3))
+    assert combine(table, "gvm", r=1e-4).parameters["mu"].plus == approx(
+        combine(table, "chi2").parameters["mu"].plus, rel=1e-3
+    )
+    assert 0 < combine(table, "gvm").parameters["mu"].plus < 5
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"value": [1, np.nan], "stat": 1}, r"value\[1\] is not a finite"),
+        ({"value": [1, 2], "stat": [1, 2, 3]}, "one for each value"),
+        ({"value": [1, 2], "stat": [1, -1]}, r"stat\[1\] is negative"),
+        ({"value": [1, 2], "stat": [1, 0]}, "#2 has no uncertainty"),
+        ({"value": [1, 2], "sys": 1, "r": 20}, "r must lie between"),
+        ({"value": [1, 2], "stat": 1, "error": 1}, "cannot stand beside"),
+        ({"value": [1, 2], "sys": 1, "correlation": {"syss": 1}}, "did you mean 'sys'"),
+        ({"value": [1, 2], "sys": 1, "correlation": {"sys": [[1, 0.3], [0.8, 1]]}}, "symmetric"),
+        ({"value": [1, 2], "sys": 1, "correlation": {"sys": 1}}, "singular"),
+    ],
+)
+def test_bad_arrays_are_refused(columns, cause):
+    with pytest.raises(InputError, match=cause):
+        combine(Table.from_arrays(**columns), "chi2")
