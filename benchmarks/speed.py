@@ -118,7 +118,7 @@ def toy_fits(folder):
     values, variances = rng.normal(size=(5, count)).T, rng.gamma(0.25 / r**2, 4 * r**2, (5, count)).T
     parts = GammaVariance(decompose(stavetool.Table.from_arrays(np.zeros(5), sys=1, r=r)))
     ours, fits = timed(
-        lambda: ToyFitter(parts, np.ones((1, 5))).fit(values, parts.rest * variances, 0 * values)
+        lambda: ToyFitter(parts, np.full((1, 5), 5**-0.5)).fit(values, parts.rest * variances, 0 * values)
     )
     theirs, minima = timed(
         lambda: [peers.minuit_toy_fit(values[i], variances[i], 0.5 / r**2) for i in range(few)]

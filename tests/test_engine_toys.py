@@ -24,11 +24,12 @@ def pseudo_data(rng, count, size, stat, r):
 )
 def test_toy_fits_are_global(size, stat, r):
     values, quoted = pseudo_data(np.random.default_rng(size), 300 if size < 10 else 100, size, stat, r)
-    parts = GammaVariance(decompose(Table.from_arrays(np.zeros(size), stat=stat, sys=1, r=r)))
+    # The table's own errors span decades, as they do at large r, and must not mislead the choice of starts.
+    table = Table.from_arrays(np.zeros(size), stat=stat, sys=quoted[0], r=r)
+    parts, errors = GammaVariance(decompose(table)), table.errors()[0]
+    fitter = ToyFitter(parts, 1 / errors[None] / size**0.5, weights=errors**2)
     with np.errstate(all="ignore"):
-        found = ToyFitter(parts, np.ones((1, size))).fit(
-            values / np.hypot(stat, 1), parts.rest * quoted**2, 0 * values
-        )
+        found = fitter.fit(values / errors, parts.rest * (quoted / quoted[0]) ** 2, 0 * values)
     excess = []
     for y, sys, q in zip(values, quoted, found.q, strict=True):
         grid = np.append(y + np.hypot(stat, sys) * np.array([[-0.3], [0], [0.3]]), np.linspace(-3, 3, 60))

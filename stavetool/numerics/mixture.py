@@ -15,7 +15,7 @@ from stavetool.table import Floats
 
 ALL_ASSIGNMENTS = 256  # up to here every start uses the exact sum
 LISTED_ROWS = 40  # up to here the best starts are finished on the assignments that matter
-TOLERANCE = 1e-11
+TOLERANCE = 1e-11  # at first; it widens, since only flat directions take many cycles
 
 
 class MixtureFitter(MixtureSpace):
@@ -83,9 +83,9 @@ class MixtureFitter(MixtureSpace):
             )
             best = max(best, height.max())
             moved = leapt | stepped
-            done = np.where(moved, ~(gain > TOLERANCE + 1e-14 * np.abs(height)), limit < 1e-4) | (
-                cycle == 399
-            )
+            done = np.where(
+                moved, ~(gain > min(TOLERANCE * 1.25**cycle, 1e-3) + 1e-14 * np.abs(height)), limit < 1e-4
+            ) | (cycle == 399)
             if cycle > 1:
                 done |= (leapt | (cycle > 8)) & (height + 100 * gain < best - (keep > 1) * 2)
                 done |= (height < best) & (height + 100 * gain < best + 1e-3) & (height > best - 1e-3)

@@ -125,6 +125,20 @@ def _with_best_linear(likelihood: Likelihood, theta: Floats) -> tuple[Floats, Fl
         return theta, (problem.residual_values(np.clip(theta, problem.lower, problem.upper)) ** 2).sum(1)
 
 
+def _looks_local(problem: Problem, found: Points) -> bool:
+    """Whether the residuals look like those of a wrong minimum, and not merely of discrepant data."""
+    table = problem.table
+    assert table.x is not None
+    residuals = starts.linearised(problem, found.theta[0])[0][np.argsort(table.x, kind="stable")]
+    misfit = float(residuals @ residuals)
+    if misfit < 1e-3:
+        return False
+    in_runs = residuals[1:] @ residuals[:-1] * len(table) ** 0.5 > 2 * misfit
+    little_explained = 3 * norms(residuals) > norms((table.values - np.median(table.values)) / problem.errors)
+    bad = chi2_log_tail(misfit, max(problem.dof, 1)) < -5
+    return bool(in_runs or (bad and (little_explained or problem.dof < 15)))
+
+
 def _nonlinear(likelihood: Likelihood) -> Points:
     """Race the user's start against scattered ones, with more of them while the fit is bad or improving."""
     problem, found, idle = likelihood.problem, None, 0
@@ -145,11 +159,14 @@ def _nonlinear(likelihood: Likelihood) -> Points:
         rivals = rivals[rivals.converged | (rivals.q <= rivals.q.min())]
         found = distinct(rivals if found is None else Points.join(found[found.converged], rivals))
         idle = 0 if found.q[0] < before - 0.1 else idle + 1
-        sound = found.converged[0] and not undetermined(problem, found)
-        # A bad fit that a wide search cannot improve is the data's doing.
-        plausible = chi2_log_tail(found.q[0], max(problem.dof, 1)) > -7
-        patience = (1 if count == ROUNDS[0][0] else 2) if plausible else min(max(len(problem.names), 2), 5)
-        if sound and idle >= patience:
+        if not found.converged[0] or undetermined(problem, found):
+            continue
+        patience = 1 if count == ROUNDS[0][0] else 2
+        if _looks_local(problem, found):
+            patience = min(max(len(problem.names), 2), 5)
+        elif chi2_log_tail(found.q[0], max(problem.dof, 1)) < -7:
+            patience = 2
+        if idle >= patience:
             break
     assert found is not None
     return found

@@ -52,8 +52,21 @@ def _pick(batch: Floats, toys: Indices) -> Floats:
 class ToyFitter:
     """Minimises over θ with residuals `data + θ · design`. `rest` carries each toy's estimated variances."""
 
-    def __init__(self, parts: GammaVariance, design: Floats, uncertain_share: float = 0.5) -> None:
+    def __init__(
+        self,
+        parts: GammaVariance,
+        design: Floats,
+        weights: Floats | float = 1.0,
+        uncertain_share: float = 0.5,
+    ) -> None:
+        """`weights` are the rows' typical inverse variances, in which the design should be orthonormal."""
         self.parts, self.design = parts, design
+        # What a move through a row costs per squared residual. The median leaves out the few rows that are
+        # far more precise than the rest, since they give way at a logarithmic cost.
+        lengths = (design**2).sum(0) + 1e-300
+        self.stiffness = (
+            np.sort(lengths * weights)[len(lengths) // 2] * len(lengths) / max(len(design), 1) / lengths
+        )
         self.products = (design[:, None] * design).reshape(len(design) ** 2, design.shape[1]).T
         # A reweighted step falls short by about this factor. Up to 2 is sure to go downhill.
         self.overshoot = min(1 + 2 * uncertain_share / (1 + float(parts.covariance.nu.mean())), 1.7)
@@ -188,10 +201,9 @@ class ToyFitter:
         # What a row would save by being met, against what the move costs the others as they give way.
         merit = parts.covariance.by_main_row(np.log1p(strain) * parts.weight)
         merit[merit < 0.3 * parts.weight.min()] = -np.inf
-        most = ANCHORS if parts.exact else ANCHORS // 3
+        most = ANCHORS * (3 if parts.weight.min() < 2.5 else 1) // (1 if parts.exact else 3)
         if rows > most:
-            cost = residuals**2 * (design**2).sum() / (len(design) * (design**2).sum(0) + 1e-300)
-            merit -= np.log1p(cost / rows**0.5) * rows**0.5
+            merit -= np.log1p(residuals**2 * self.stiffness / rows**0.5 / 2) * rows**0.5
             crowded = np.flatnonzero((merit > -4).sum(1) > most)
             merit[crowded] -= np.where(merit[crowded] < np.sort(merit[crowded])[:, -most, None], np.inf, 0)
         which, row = np.nonzero(merit > -4)

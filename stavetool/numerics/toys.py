@@ -60,7 +60,7 @@ class Toys:
 
     def _fitter(self, free: int) -> ToyFitter:
         uncertain = float(self.covariance.by_part(self.directions**2).sum()) / len(self.design)
-        return ToyFitter(self.parts, self.design[:free], uncertain)
+        return ToyFitter(self.parts, self.design[:free], self.precision.diagonal[0], uncertain)
 
     @cached_property
     def free(self) -> ToyFitter:
