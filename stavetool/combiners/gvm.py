@@ -108,7 +108,8 @@ def combine(table: Table, options: Options) -> Result:
     likelihood, minima = fit_errors_on_errors(_canonical(table), options.asymmetric)
     best, count, notes = minima[:1], len(likelihood.problem.names), []
     toys = toys_at(likelihood, best)
-    if options.interval == "toys" and options.toys is None and toys.cost > TOO_COSTLY:
+    dense = toys.cost > max(TOO_COSTLY, 100 * len(table))
+    if options.interval == "toys" and options.toys is None and dense:
         options = replace(options, interval="bartlett")
         notes.append(
             "The correlated block is too large for toys, so Bartlett's correction is used; --toys N insists."

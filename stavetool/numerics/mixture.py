@@ -54,6 +54,7 @@ class MixtureFitter(MixtureSpace):
         here, first = self._step(state, None, memberships)
         height, shares = np.nan_to_num(here.log_likelihood, nan=-np.inf), here.shares
         limit, finished, best = np.full(len(state), 4.0), [], -np.inf
+        tolerance = TOLERANCE * max(self.work / 30, 1) ** 2
         for cycle in range(400):
             middle, second = self._step(first, shares, memberships)
             move, bend = first - state, second - 2 * first + state
@@ -84,7 +85,7 @@ class MixtureFitter(MixtureSpace):
             best = max(best, height.max())
             moved = leapt | stepped
             done = np.where(
-                moved, ~(gain > min(TOLERANCE * 1.25**cycle, 1e-3) + 1e-14 * np.abs(height)), limit < 1e-4
+                moved, ~(gain > min(tolerance * 1.25**cycle, 1e-3) + 1e-14 * np.abs(height)), limit < 1e-4
             ) | (cycle == 399)
             if cycle > 1:
                 done |= (leapt | (cycle > 8)) & (height + 100 * gain < best - (keep > 1) * 2)

@@ -34,6 +34,10 @@ class MixtureSpace:
         if self.correlated and len(self.covariance) > self.rows:
             bare = tuple(replace(parameter, constraint=None) for parameter in table.parameters)
             self.covariance = decompose(replace(table, parameters=bare))
+        # The rough cost of one component in one EM step, in independent rows.
+        self.work = self.rows + sum(
+            4 * panel.rows.size + panel.columns.size / 20 for panel in self.covariance.panels
+        )
         self.linear = None
         if problem.linear:
             residuals, jacobian = starts.linearised(problem, self.fit.theta[0])

@@ -61,7 +61,7 @@ class MixtureStarts:
     def after(self, previous: Mixture) -> Floats:
         """States with one component more than `previous`."""
         count, (offsets, densities) = len(previous.weights) + 1, self._candidates
-        lanes = int(np.clip(LANE_BUDGET / (self.space.rows * count * len(self.space.basis)), 4, 24))
+        lanes = int(np.clip(LANE_BUDGET / (self.space.work * count * len(self.space.basis)), 4, 24))
         old = self.space.state_of(previous)
         density = log_sum_exp(old[:, :1] + self.space.log_densities(old[:, 1:]), axis=0)
         # The last mixture with a new component, weighted by the measurements that would prefer it.

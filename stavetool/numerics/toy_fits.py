@@ -161,10 +161,20 @@ class ToyFitter:
     def fit(self, data: Floats, rest: Floats, strain: Floats, enough: float = -np.inf) -> ToyFits:
         """The global fits: from θ = 0 and, for toys that may have another minimum, from other starts."""
         best = self.descend(data, rest, np.zeros((len(data), len(self.design)), order="F"), strain, enough)
-        suspects = np.flatnonzero((best.strain.max(1) > SUSPECT_STRAIN) & (best.q > enough))
-        if not len(suspects) or (self.parts.exact and not len(self.design)):
+        parts = self.parts
+        if parts.exact and not len(self.design):
             return best
-        starts = [self._anchors(suspects, best, data)] if len(self.design) else []
+        residuals, suspect = data + _times(best.theta, self.design), best.strain.max(1) > SUSPECT_STRAIN
+        misfits = np.zeros_like(residuals)
+        if parts.any_known and not parts.covariance.panels:
+            # A large pull on a known error may be about to give way to the uncertain one.
+            known = parts.covariance.fixed
+            misfits = (residuals / parts.covariance.uncorrelated(rest * (1 + best.strain))) ** 2 * known
+            suspect |= misfits.max(1) > parts.weight.min()
+        suspects = np.flatnonzero(suspect & (best.q > enough))
+        if not len(suspects):
+            return best
+        starts = [self._anchors(suspects, best, residuals, misfits)] if len(self.design) else []
         if not self.parts.exact:
             starts += self._other_blame(suspects, best, rest)
         toys, theta, strain = (np.concatenate(column) for column in zip(*starts, strict=True))
@@ -193,15 +203,18 @@ class ToyFitter:
         handed[np.arange(len(heirs)), heir] += 3 * scale[heirs] / rest[heirs, heir]
         return [(toys, best.theta[toys], strain), (toys[heirs], best.theta[toys[heirs]], handed)]
 
-    def _anchors(self, toys: Indices, best: ToyFits, data: Floats) -> tuple[Indices, Floats, Floats]:
+    def _anchors(
+        self, toys: Indices, best: ToyFits, residuals: Floats, misfits: Floats
+    ) -> tuple[Indices, Floats, Floats]:
         """Starts that pass through single measurements, whose small estimated errors may dig a deep well."""
         design, parts, rows = self.design, self.parts, self.design.shape[1]
         theta, strain = _pick(best.theta, toys), _pick(best.strain, toys)
-        residuals = _pick(data, toys) + _times(theta, design)
+        residuals = _pick(residuals, toys)
         # What a row would save by being met, against what the move costs the others as they give way.
-        merit = parts.covariance.by_main_row(np.log1p(strain) * parts.weight)
+        merit = parts.covariance.by_main_row(np.log1p(strain) * parts.weight) + _pick(misfits, toys)
         merit[merit < 0.3 * parts.weight.min()] = -np.inf
-        most = ANCHORS * (3 if parts.weight.min() < 2.5 else 1) // (1 if parts.exact else 3)
+        heavy = parts.weight.min() < 2.5  # r above about 0.6
+        most = ANCHORS * (3 if heavy else 1) // (1 if parts.exact else 3)
         if rows > most:
             merit -= np.log1p(residuals**2 * self.stiffness / rows**0.5 / 2) * rows**0.5
             crowded = np.flatnonzero((merit > -4).sum(1) > most)
@@ -209,8 +222,7 @@ class ToyFitter:
         which, row = np.nonzero(merit > -4)
         lever = solve_small(best.curvature[toys[which]], design.T[row])
         length = residuals[which, row] / ((lever * design.T[row]).sum(1) + 1e-300)
-        return (
-            toys[which],
-            theta[which] - lever * length[:, None],
-            np.zeros((len(which), strain.shape[1]), order="F"),
-        )
+        moves = lever * length[:, None]
+        if heavy and parts.any_known:  # known errors also make wells between the measurements
+            which, moves = np.tile(which, 2), np.vstack([moves, 0.4 * moves])
+        return toys[which], theta[which] - moves, np.zeros((len(which), strain.shape[1]), order="F")
