@@ -97,7 +97,9 @@ def _confidence_level(given: Any) -> float:
     else:
         level = _fraction(text)
     if not 0 < level <= math.erf(MAX_SIGMA * math.sqrt(0.5)):
-        raise ValueError(f"{given} is not between 0 and {MAX_SIGMA:g} sigma; write 0.95, 95% or 2sigma")
+        raise ValueError(
+            f"{given} is no probability up to {MAX_SIGMA:g} sigma's; write, say, 0.95, 95% or 2sigma"
+        )
     return level
 
 

@@ -97,6 +97,11 @@ class Component:
     members: Indices  # rows of the included measurements that most likely belong to it
     correlation: Floats
 
+    @property
+    def determined(self) -> bool:
+        """Whether it has members enough to fix its parameters."""
+        return len(self.members) >= len(self.parameters)
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -162,7 +167,7 @@ class Shapes:
     contour: Contour | None = None  # of the two most strongly correlated parameters
     band: Band | None = None  # with a model
     component_bands: tuple[Band, ...] = ()
-    pulls: Floats | None = None  # with a model: (value - curve) / error for each included row
+    pulls: Floats | None = None  # with a model: each included row's residual over that residual's error
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The measurements of one combination, as every reader makes them and every combiner takes them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -161,10 +162,11 @@ class Table:
         x: ArrayLike | None = None,
         names: Iterable[str] | None = None,
         groups: Iterable[str] | None = None,
+        quantities: Iterable[str] | None = None,
         title: str = "",
         unit: str = "",
     ) -> Self:
-        """Measurements of one quantity, or points at `x`. A single number stands for a whole column.
+        """Measurements to average, or points at `x`. A single number stands for a whole column.
 
         `sys` may map source names to columns. An error of shape (2, N) is the lower and then the upper one.
         `correlation` maps a source's name to one number or a matrix; the other sources are uncorrelated.
@@ -174,6 +176,8 @@ class Table:
             raise InputError("error is an unsplit total, so it cannot stand beside stat or sys")
         named = {"stat": stat, **(sys if isinstance(sys, Mapping) else {"sys": sys}), "error": error}
         sizes = {name: column for name, column in named.items() if column is not None}
+        if not isinstance(correlation, Mapping | None):
+            raise InputError('correlation must name its source, as in correlation={"sys": 0.5}')
         correlation, count, r_column = correlation or {}, len(values), _column("r", r, len(values))
         if unknown := sorted(set(correlation) - set(sizes)):
             raise InputError(
@@ -184,13 +188,14 @@ class Table:
         sources = tuple(
             _source(name, column, r_column, correlation.get(name)) for name, column in sizes.items()
         )
-        labels, members = (
-            ("",) * count if text is None else tuple(map(str, text)) for text in (names, groups)
+        labels, members, measured = (
+            (default,) * count if text is None else tuple(map(str, text))
+            for text, default in ((names, ""), (groups, ""), (quantities, AVERAGE))
         )
-        if len(labels) != count or len(members) != count:
-            raise InputError(f"names and groups need one entry for each of the {count} values")
-        excluded, parameters = np.zeros(count, dtype=bool), (Parameter(AVERAGE),)
-        table = cls(values, sources, labels, members, (AVERAGE,) * count, excluded, parameters)
+        if not len(labels) == len(members) == len(measured) == count:
+            raise InputError(f"names, groups and quantities need one entry for each of the {count} values")
+        parameters = tuple(map(Parameter, dict.fromkeys(measured)))
+        table = cls(values, sources, labels, members, measured, np.zeros(count, dtype=bool), parameters)
         table = replace(table, x=None if x is None else _column("x", x, count), title=title, unit=unit)
         if not (least := np.minimum(*table.errors())).all():
             raise InputError(
@@ -205,6 +210,17 @@ class Table:
     def labels(self) -> tuple[str, ...]:
         """A name for every row."""
         return tuple(name or f"#{row + 1}" for row, name in enumerate(self.names))
+
+    @cached_property
+    def distinct_labels(self) -> tuple[str, ...]:
+        """The labels, with the quantity or else the row's number added where one repeats."""
+        uses, pairs = Counter(self.labels), Counter(zip(self.labels, self.quantities, strict=True))
+        return tuple(
+            label
+            if uses[label] == 1
+            else f"{label} ({quantity if pairs[label, quantity] == 1 else f'#{row + 1}'})"
+            for row, (label, quantity) in enumerate(zip(self.labels, self.quantities, strict=True))
+        )
 
     @cached_property
     def free_parameters(self) -> tuple[Parameter, ...]:

@@ -230,3 +230,11 @@ def test_chains_that_cannot_reach_the_level_are_no_result(monkeypatch):
     monkeypatch.setattr("stavetool.combiners.bayes.BUDGET", 1)
     with pytest.raises(FitError, match="did not converge"):
         combine(Table.from_arrays([5], error=1, r=1), "bayes", cl=0.999)
+
+
+def test_the_posterior_of_a_peak_keeps_to_one_sign_of_its_width():
+    x = np.linspace(110, 140, 31)
+    y = 100 + 90 * np.exp(-0.5 * ((x - 125) / 2) ** 2) + np.random.default_rng(1).normal(0, 10, 31)
+    table = points(y, "a*exp(-0.5*((x - m)/s)^2) + b", x=x, stat=10)
+    posterior, fit = (combine(table, method).parameters["s"] for method in ("bayes", "chi2"))
+    assert (posterior.value, posterior.error) == approx((fit.value, fit.error), abs=0.2 * fit.error)

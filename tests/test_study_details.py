@@ -9,7 +9,7 @@ from running import INPUTS
 from scipy import stats
 
 import stavetool
-from stavetool import InputError, Table, analyse, combine
+from stavetool import Constraint, InputError, Parameter, Prior, Table, analyse, combine
 from stavetool.numerics.covariance import decompose
 from stavetool.table import Reference
 
@@ -156,3 +156,42 @@ def test_indefinite_sources_keep_the_total_covariance(stat):
 def test_bad_arrays_are_refused(columns, cause):
     with pytest.raises(InputError, match=cause):
         combine(Table.from_arrays(**columns), "chi2")
+
+
+def test_pulls_at_a_bound_are_against_the_bound():
+    table = replace(Table.from_arrays([-2.5, -2.4], error=[1, 3]), parameters=(Parameter("mu", min=0),))
+    analysis = analyse(table, "chi2,pdg")
+    assert analysis.pulls == approx([-2.5, -0.8])
+    assert analysis.results["pdg"].gof == analysis.results["chi2"].gof
+    assert analysis.findings[0].startswith("The inputs and the bound on mu disagree")
+
+
+def test_constraints_and_priors_are_stated_and_blamed():
+    described = Parameter("mu", constraint=Constraint(0, 1), prior=Prior("normal", (2, 3)))
+    analysis = analyse(replace(Table.from_arrays([5, 5.2], error=1), parameters=(described,)), "chi2")
+    assert analysis.findings[1].startswith("The constraint on mu drives that")
+    assert "control measurement of 0 ± 1 and the prior normal(2, 3)" in analysis.assumptions[-1]
+
+
+def test_weights_sum_to_one_with_asymmetric_errors():
+    table = Table.from_arrays([1.9, 2.4, 3.1], error=[[0.5, 0.8, 0.4], [0.7, 0.6, 0.5]])
+    assert sum(row["weight"] for row in listings(table, details=True)["weights"]) == approx(1)
+
+
+def test_a_figures_pulls_are_the_reports_under_a_shared_normalisation():
+    points = Table.from_arrays([1, 2, 3.3, 4, 5], x=range(5), stat=0.05, sys=1, correlation={"sys": 1})
+    analysis = analyse(stavetool.with_model(points, "a + b*x"), "chi2", figures=True)
+    assert analysis.shapes["chi2"].pulls == approx(analysis.pulls)
+    assert analysis.pulls[2] > 5
+
+
+def test_repeated_names_are_told_apart():
+    table = Table.from_arrays([1, 5, 9, 5, 1], error=1, names="AABBC", quantities="pqpqp")
+    assert analyse(table, "chi2").findings[1].startswith("B (p) drives that")
+
+
+def test_an_outlier_is_not_called_a_second_curve():
+    analysis = analyse(stavetool.load(INPUTS / "line-outlier.yaml"), "chi2,gmm")
+    assert [component.determined for component in analysis.results["gmm"].components] == [True, False]
+    assert "marks outliers" in analysis.results["gmm"].notes[1]
+    assert not any("neither" in sentence for sentence in analysis.findings)

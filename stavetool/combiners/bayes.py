@@ -41,6 +41,19 @@ def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points], Floats]
     return (priors, guide, modes), problem.predictions(modes.theta[0])
 
 
+def _unmirrored(table: Table, problem: Problem, theta: Floats) -> tuple[Table, list[str]]:
+    """Keep to one sign of a parameter such as a width, whose posterior would be two mirror images."""
+    if problem.model is None:
+        return table, []
+    with np.errstate(all="ignore"):
+        residuals = problem.residual_values(np.vstack([theta, theta * (1 - 2 * np.eye(len(theta)))]))
+    same = (residuals[1:] == residuals[0]).all(1) & (theta != 0)
+    signs = {name: value for name, value, even in zip(problem.names, theta, same, strict=True) if even}
+    free = [p for p in table.parameters if p.name in signs and p.prior.kind == "flat" and p.min == -p.max]
+    halves = {p.name: replace(p, min=0.0) if signs[p.name] > 0 else replace(p, max=0.0) for p in free}
+    return replace(table, parameters=tuple(halves.get(p.name, p) for p in table.parameters)), list(halves)
+
+
 def _refuse_plateau(priors: Priors, guide: Likelihood, modes: Points) -> None:
     flat = np.setdiff1d(np.arange(len(priors.parameters)), priors.proper)
     if guide.problem.linear_parameters.all() or not len(flat):
@@ -83,9 +96,9 @@ def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
             draws, sweeps = draws[:, ::2], 2 * sweeps
     if not (state.r_hat < MAX_R_HAT and state.end_noise < MAX_END_NOISE):
         raise FitError(
-            f"the chains did not converge (R-hat {state.r_hat:.3f}, "
+            f"the chains of {chains.problem.names[state.worst]} did not converge (R-hat {state.r_hat:.3f}, "
             f"interval ends uncertain by {state.end_noise:.1%}); "
-            "give the parameters bounds or priors, or lower --cl"
+            "give it bounds or a prior"
         )
     return draws, state
 
@@ -139,7 +152,7 @@ class _Posterior(Inference):
         gaussian = covariance.blocks[row] not in covariance.blocks[covariance.part_rows]
         if gaussian and tails.sum() > 20 * tails.max():
             return significance(math.log(tails.mean()))
-        if len(covariance.nu):
+        if len(covariance.nu) or self.problem.bounded:
             inference: Inference = gvm.combine(
                 self.problem.table, replace(self.options, interval="toys")
             ).inference
@@ -149,6 +162,9 @@ class _Posterior(Inference):
 
 def combine(table: Table, options: Options) -> Result:
     priors, guide, modes = self_consistent(table, options.asymmetric, _modes)
+    table, mirrored = _unmirrored(table, priors.problem, modes.theta[0])
+    if mirrored:
+        priors, guide, modes = self_consistent(table, options.asymmetric, _modes)
     _refuse_plateau(priors, guide, modes)
     problem = priors.problem
     chains = Chains(problem, priors, guide, modes, options.seed)
@@ -176,6 +192,7 @@ def combine(table: Table, options: Options) -> Result:
         for name, pieces in zip(problem.names, shortest, strict=True)
         if any(b[0] - a[1] > 0.2 * estimates[name].error for a, b in pairwise(pieces))
     )
+    notes += tuple(f"The model ignores the sign of {name}, so only one sign is sampled." for name in mirrored)
     clipped = np.clip(draws, *np.quantile(draws, [1e-3, 1 - 1e-3], axis=0))
     return Result(
         estimates,

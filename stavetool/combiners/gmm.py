@@ -1,12 +1,14 @@
 """A Gaussian mixture: the measurements may stem from K different values of the parameters."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from stavetool.combiners.chi2 import chi2_result
+from stavetool.combiners.profiled import fit_chi2
 from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from
 from stavetool.numerics.distributions import goodness
 from stavetool.numerics.likelihood import norms
@@ -33,7 +35,9 @@ class _Ladder:
             )
         affordable = int(np.clip(1500 / math.sqrt(rows * size), 8, 40))
         self.mixtures = [self.fitter.single]
-        while len(self.mixtures) < (options.components or min(supported, affordable)):
+        known = problem.known_minima.get("gmm", [])
+        self.mixtures += [self.fitter.refitted(mixture) for mixture in known[1:]]
+        while not known and len(self.mixtures) < (options.components or min(supported, affordable)):
             last = self.mixtures[-1]
             options.progress("gmm: components", 1 - 1 / len(self.mixtures))
             self.mixtures.append(
@@ -41,6 +45,8 @@ class _Ladder:
             )
             if not options.components and all(score[-1] > score[-2] for score in self.scores().values()):
                 break
+        if any(source.follows_fit for source in problem.table.sources):
+            problem.known_minima["gmm"] = self.mixtures
         self.capped = not options.components and self.choice() == affordable < supported
 
     def scores(self) -> dict[str, Floats]:
@@ -101,7 +107,7 @@ def _members_alone(components: list[Component], errors: Floats) -> Listing:
         Column("parameter", "parameter", "text"),
         Column("estimate", "estimate", "estimate"),
     )
-    note = "The mixture's component errors are smaller, by the root of the weight: they count all the data."
+    note = "The mixture's component errors are smaller, since they count all the data."
     return Listing("members_alone", "Each component from its members alone", columns, rows, note, True)
 
 
@@ -161,6 +167,16 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
     )
 
 
+def _stray_notes(table: Table, result: Result) -> Iterator[str]:
+    for number, component in enumerate(result.components, 1):
+        if not component.determined and len(component.members):
+            names = ", ".join(table.distinct_labels[row] for row in component.members[:5])
+            yield (
+                f"Component {number} has fewer members ({names}) than parameters: it marks outliers, "
+                "not a population. Do not quote it or the mixture's mean; gvm is made for outliers."
+            )
+
+
 def _result_for(ladder: _Ladder, k: int, table: Table, options: Options) -> Result:
     if k > 1:
         return _describe(ladder, ladder.mixtures[k - 1], options)
@@ -172,6 +188,7 @@ def _component_details(table: Table, result: Result) -> list[dict[str, Any]]:
     return [
         {
             "weight": component.weight,
+            "determined": component.determined,
             "parameters": component.parameters,
             "members": [table.labels[row] for row in component.members.tolist()],
             "groups": sorted({table.groups[row] for row in component.members.tolist()} - {""}),
@@ -187,7 +204,9 @@ def combine(table: Table, options: Options) -> Result:
         curves = np.array([problem.predictions(theta) for theta in mixture.theta])
         return ladder, np.where(mixture.shares > 0, mixture.shares * curves, 0).sum(0)
 
-    ladder = self_consistent(table, options.asymmetric, fit, tolerance=1e-4)
+    ladder = self_consistent(
+        fit_chi2(table, options.asymmetric)[0].problem.table, options.asymmetric, fit, 1e-3
+    )
     k, criteria = ladder.choice(), ladder.listing()
     result = _result_for(ladder, k, table, options)
     details = {
@@ -198,12 +217,12 @@ def combine(table: Table, options: Options) -> Result:
     }
     notes, listings = list(result.notes), [*result.listings, criteria]
     if k > 1:
+        opening = f"K was fixed at {k}" if options.components else f"The data split into {k} components"
         split = (
-            f"The data split into {k} components; chi2 would need a tolerance of "
-            f"T = {details['tolerance']:.1f} to be as wide. A component's error counts all the data; "
-            "--details has it from its members alone."
+            f"{opening}; chi2 would need a tolerance of T = {details['tolerance']:.1f} to be as wide. "
+            "A component's error counts all the data; --details has it from its members alone."
         )
-        notes.insert(0, split)
+        notes[:0] = [split, *_stray_notes(table, result)]
     if ladder.capped:
         notes.append(
             f"K was not raised beyond {k}: the values spread continuously, which -m random describes better."

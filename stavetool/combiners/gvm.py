@@ -64,14 +64,11 @@ def _stretches(likelihood: Likelihood, best: Points) -> Listing:
     covariance, table = likelihood.problem.covariance, likelihood.problem.table
     scales = likelihood.scales(best.strain)
     assert scales is not None
-    shared = np.zeros(len(covariance.nu) + 1, dtype=bool)
-    shared[covariance.effect_parts[len(covariance.own_parts) :]] = True
-    shared[:-1] |= covariance.rank > 1
     rows = []
     for part in np.argsort(-scales[0], kind="stable").tolist():
         row = int(covariance.part_rows[part])
         where = table.labels[row] if row < len(table) else ""
-        where = f"shared, most on {where}" if shared[part] else where
+        where = f"shared, most on {where}" if covariance.shared_parts[part] else where
         rows.append(
             (where, covariance.origins[part], (2 * covariance.nu[part]) ** -0.5, math.sqrt(scales[0, part]))
         )

@@ -72,7 +72,13 @@ def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
     result = replace(result, inference=Inference.of(problem, options, result))
     if not problem.lower[0] <= piece[0] <= piece[1] <= problem.upper[0]:
         fit = Profiled(*least_squares(problem), options, (scale * options.sigmas) ** 2)
-        result = replace(result, parameters=fit.estimates, notes=(*notes, *fit.notes()), inference=fit)
+        result = replace(
+            result,
+            parameters=fit.estimates,
+            gof=goodness(fit.minima.q[0], problem.dof),
+            notes=(*notes, *fit.notes()),
+            inference=fit,
+        )
         mean = float(fit.means[0, 0])
     return result, problem.predictions(np.array([mean]))
 

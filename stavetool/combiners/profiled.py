@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from stavetool.results import Contour, Curve, Estimate
 from stavetool.table import Floats, Table
 
 
+@lru_cache(maxsize=4)
 def fit_chi2(table: Table, asymmetric: str) -> tuple[Likelihood, Points]:
     """The χ² minima, with correlated percentages taken of the fitted values."""
 

@@ -15,6 +15,7 @@ class Convergence:
     r_hat: float
     ess: float
     end_noise: float  # the Monte Carlo error of an interval's end, over its half-width
+    worst: int  # the parameter that is furthest from converging
 
 
 def convergence(draws: Floats, cl: float) -> Convergence:
@@ -31,7 +32,9 @@ def convergence(draws: Floats, cl: float) -> Convergence:
     total = within * (1 - 1 / halves.shape[1]) + between
     ess = np.minimum(2 * chains * total / between, chains * steps)
     figures = np.nan_to_num([np.sqrt(total / within).max(), end_noise.max()], nan=np.inf)
-    return Convergence(float(figures[0]), float(ess.min()), float(figures[1]))
+    return Convergence(
+        float(figures[0]), float(ess.min()), float(figures[1]), int((total / within + end_noise).argmax())
+    )
 
 
 class Density:

@@ -49,13 +49,15 @@ class MixtureFitter(MixtureSpace):
         following[..., 1:] = state[..., 1:] - step
         return expected, self.within_bounds(following)
 
-    def _climb(self, state: Floats, memberships: Memberships, keep: int = 1) -> list[Mixture]:
+    def _climb(
+        self, state: Floats, memberships: Memberships, keep: int = 1, cycles: int = 150
+    ) -> list[Mixture]:
         """Race the starts with SQUAREM (Varadhan and Roland, 2008) and return the best, distinct ones."""
         here, first = self._step(state, None, memberships)
         height, shares = np.nan_to_num(here.log_likelihood, nan=-np.inf), here.shares
         limit, finished, best = np.full(len(state), 4.0), [], -np.inf
         tolerance = TOLERANCE * max(self.work / 30, 1) ** 2
-        for cycle in range(400):
+        for cycle in range(cycles):
             middle, second = self._step(first, shares, memberships)
             move, bend = first - state, second - 2 * first + state
             length = np.sqrt((move * move).sum((1, 2)) / ((bend * bend).sum((1, 2)) + 1e-300))
@@ -86,12 +88,14 @@ class MixtureFitter(MixtureSpace):
             moved = leapt | stepped
             done = np.where(
                 moved, ~(gain > min(tolerance * 1.25**cycle, 1e-3) + 1e-14 * np.abs(height)), limit < 1e-4
-            ) | (cycle == 399)
+            ) | (cycle == cycles - 1)
             if cycle > 1:
                 done |= (leapt | (cycle > 8)) & (height + 100 * gain < best - (keep > 1) * 2)
                 done |= (height < best) & (height + 100 * gain < best + 1e-3) & (height > best - 1e-3)
             if done.any():
-                finished += [(height[lane], state[lane], shares[lane]) for lane in np.flatnonzero(done)]
+                finished += [
+                    (height[lane], state[lane], shares[lane].copy()) for lane in np.flatnonzero(done)
+                ]
                 if done.all():
                     break
                 state, first, shares, height, limit = (
@@ -137,13 +141,32 @@ class MixtureFitter(MixtureSpace):
             elif count**self.rows <= ALL_ASSIGNMENTS:
                 found = self._climb(state, AssignmentSum.complete(self._inverse, count))
             else:
-                found = self._climb(state, MeanField(self.covariance.quoted), keep=3)
+                found = self._climb(
+                    state,
+                    MeanField(self.covariance.quoted),
+                    keep=3,
+                    cycles=25 if self.rows <= LISTED_ROWS else 150,
+                )
                 if self.rows <= LISTED_ROWS:
                     found = [self._finished(self._best_listed(state, found))]
         best = found[0]
         if best.log_likelihood > previous.log_likelihood + 1e-9:
             return best
         return self.padded(previous)
+
+    def refitted(self, mixture: Mixture) -> Mixture:
+        """The optimum nearest to a mixture that was fitted with slightly different errors."""
+        state = self.state_of(mixture)
+        with np.errstate(all="ignore"):
+            return self._climb(state[None], self._memberships(state), cycles=25)[0]
+
+    def _memberships(self, state: Floats) -> Memberships:
+        """The most exact sum that is affordable near one state."""
+        if not self.correlated:
+            return independent
+        if self.rows > LISTED_ROWS:
+            return MeanField(self.covariance.quoted)
+        return self._listed(state, 8192 if self.rows <= 13 else 2048)
 
     @staticmethod
     def padded(mixture: Mixture) -> Mixture:
@@ -166,16 +189,15 @@ class MixtureFitter(MixtureSpace):
         states = [self.state_of(mixture) for mixture in found] + list(
             fresh[starts.spaced(len(fresh), 6 if self.rows <= 12 else 2)]
         )
-        trials = [self._climb(state[None], self._listed(state, 256))[0] for state in states]
+        trials = [self._climb(state[None], self._listed(state, 256), cycles=12)[0] for state in states]
         states = [self.state_of(trial) for trial in trials]
         heights = [self._step(s[None], None, self._listed(s, 1024))[0].log_likelihood[0] for s in states]
         return trials[int(np.argmax(np.nan_to_num(heights, nan=-np.inf)))]
 
     def _finished(self, mixture: Mixture) -> Mixture:
-        for most in (1024, 8192 if self.rows <= 13 else 2048):
-            state = self.state_of(mixture)
-            mixture = self._climb(state[None], self._listed(state, most))[0]
-        return mixture
+        state = self.state_of(mixture)
+        state = self.state_of(self._climb(state[None], self._listed(state, 1024), cycles=25)[0])
+        return self._climb(state[None], self._memberships(state), cycles=25)[0]
 
     def spreads(self, mixture: Mixture, members_only: bool = False) -> Floats:
         """Each component's covariance root. A row's uncorrelated variance is divided by N_jk/π_j.
@@ -201,12 +223,8 @@ class MixtureFitter(MixtureSpace):
     def chi2(self, mixture: Mixture) -> float:
         """The χ² about the components, averaged over the memberships."""
         state, rows = self.state_of(mixture), self.rows
-        memberships: Memberships = independent
         with np.errstate(all="ignore"):
-            if self.correlated:
-                memberships = (
-                    self._listed(state, 8192) if rows <= LISTED_ROWS else MeanField(self.covariance.quoted)
-                )
+            memberships = self._memberships(state)
             residuals, jacobian = self.residuals_at(state[None, :, 1:])
             # It is the slope of −2 ln L when every squared residual is scaled alike.
             lower, upper = (

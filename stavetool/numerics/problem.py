@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -73,6 +73,8 @@ class Problem:
         for row, (index, control) in enumerate(controlled):
             self.control_design[index, row] = self.unit[index] / control.error
             self.control_offset[row] = (self.origin[index] - control.value) / control.error
+        # By kind of likelihood: the minima of a problem so like this one that no new search is needed.
+        self.known_minima: dict[str, Any] = {}
         self.dof = len(self.covariance) - len(parameters)
         self.linear = self.symmetric and bool(self.linear_parameters.all())
 
@@ -175,8 +177,10 @@ def self_consistent(
     if not any(source.follows_fit for source in table.sources):
         return fit(problem_for(table, asymmetric))[0]
     base, last_move, share = table.values if table.fitted is None else table.fitted, None, 1.0
+    known: dict[str, Any] = {}
     for _ in range(200):
-        problem = problem_for(replace(table, fitted=base), asymmetric)
+        problem = Problem(replace(table, fitted=base), asymmetric)
+        problem.known_minima = known
         outcome, fitted = fit(problem)
         move = (fitted - base) / problem.errors
         if share * np.abs(move).max() < tolerance:
@@ -184,5 +188,7 @@ def self_consistent(
         if last_move is not None:  # a secant's step length; it shrinks if the fit swings about the solution
             rate = float(move @ last_move / (last_move @ last_move))
             share = min(share / (1 - min(rate, 0.7)), 3.0)
+        if (np.abs(fitted - base) > 0.5 * np.abs(base) + problem.errors).any():
+            known = {}
         base, last_move = base + share * (fitted - base), move
     raise FitError("the percentage errors and the fitted values did not settle; give the errors as numbers")

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from stavetool.table import Floats, Indices
+from stavetool.table import Flags, Floats, Indices
 
 SMALL_ARRAY = 4_000_000
 # Beyond this scale a shared effect swamps the diagonal in double precision.
@@ -109,6 +109,11 @@ class Covariance:
         for panel in self.panels:
             rows[panel.parts] = np.take_along_axis(panel.rows, np.abs(panel.columns).argmax(1), 1)
         return rows[:-1]
+
+    @cached_property
+    def shared_parts(self) -> Flags:
+        """Whether each part acts on more than one row."""
+        return np.isin(np.arange(len(self.nu)), self.effect_parts[len(self.own_parts) :]) | (self.rank > 1)
 
     @cached_property
     def by_main_row(self) -> Totals:

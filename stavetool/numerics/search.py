@@ -134,8 +134,10 @@ def _looks_local(problem: Problem, found: Points) -> bool:
     if misfit < 1e-3:
         return False
     in_runs = residuals[1:] @ residuals[:-1] * len(table) ** 0.5 > 2 * misfit
-    little_explained = 3 * norms(residuals) > norms((table.values - np.median(table.values)) / problem.errors)
-    bad = chi2_log_tail(misfit, max(problem.dof, 1)) < -5
+    # A few outliers spoil even the right minimum.
+    bulk = np.sort(np.abs(residuals))[: len(table) - (len(table) + 10) // 20]
+    little_explained = 3 * norms(bulk) > norms((table.values - np.median(table.values)) / problem.errors)
+    bad = chi2_log_tail(float(bulk @ bulk), max(problem.dof, 1)) < -5
     return bool(in_runs or (bad and (little_explained or problem.dof < 15)))
 
 
@@ -192,7 +194,11 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
             f"the data cannot determine {', '.join(problem.names)}: {len(problem.names)} parameters need "
             f"as many measurements, not {len(problem.covariance)}; fix some or add constraints"
         )
-    if start is not None:
+    kind = "gvm" if likelihood.parts else "chi2"
+    known = problem.known_minima.get(kind) if likelihood.extra is None else None
+    if known:
+        found = distinct(descend(likelihood, known.theta, known.strain, tolerance=ROUGH, iterations=200))
+    elif start is not None:
         found = distinct(settle(likelihood, start))
     elif not problem.linear_parameters.all():
         found = _nonlinear(likelihood)
@@ -206,11 +212,13 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
         )
     if not np.isfinite(found.q[0]):
         raise FitError(why_not_finite(problem))
-    if likelihood.parts or not problem.symmetric:
+    if (likelihood.parts or not problem.symmetric) and not known:
         found = _widen(likelihood, found)
-    if likelihood.parts or not problem.symmetric or start is not None or not found.converged[0]:
+    if known or likelihood.parts or not problem.symmetric or start is not None or not found.converged[0]:
         rough = found.converged | (np.arange(len(found)) == 0)
-        found = distinct(descend(likelihood, found.theta[rough], found.strain[rough], iterations=3000))
+        found = distinct(descend(likelihood, found.theta[rough], found.strain[rough], iterations=100))
+        if not found.converged[0]:
+            found[np.array([0])] = descend(likelihood, found.theta[:1], found.strain[:1], iterations=3000)
     if len(found) > 1 and not problem.linear_parameters.all():
         found = _without_twins(problem, found)
     if names := undetermined(problem, found):
@@ -220,7 +228,10 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
             f"{n} = {v:.4g}" for n, v in zip(problem.names, problem.outward(found.theta[0]), strict=True)
         )
         raise FitError(f"the fit did not converge (it stopped at {where}); try another start, or bounds")
-    return found[found.converged]
+    found = found[found.converged]
+    if likelihood.extra is None:
+        problem.known_minima[kind] = found
+    return found
 
 
 @lru_cache(maxsize=16)

@@ -10,6 +10,7 @@ from stavetool.numerics.problem import Problem
 from stavetool.table import Floats, Indices
 
 SEED = 20_240_603  # the starts are part of the method, so --seed does not move them
+FEW_PARTS = 16  # in a block this small, any part may take over from any other
 
 
 def spaced(count: int, most: int) -> Indices:
@@ -134,7 +135,12 @@ def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Fl
     released = 10 * (1 + misfit) / np.clip(share, 1e-4, 1)
     # Blame moves most readily to a part that is already strained, or whose block fits badly.
     relief = _reliefs(likelihood, point, residuals, jacobian)
-    contested = np.isin(blocks, blocks[strain > 0.5])
+    # A strained part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
+    strained, shared = strain > 0.5, covariance.shared_parts
+    contested = np.isin(covariance.part_rows, covariance.part_rows[strained]) | np.isin(
+        blocks, blocks[strained & shared]
+    )
+    contested |= (shared | (np.bincount(blocks)[blocks] <= FEW_PARTS)) & np.isin(blocks, blocks[strained])
     ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(relief + strain)), kind="stable")
     # Stretching a part until its term turns concave costs (M + ν) ln 2, which must be able to pay.
     ranked = ranked[(contested | (relief > 0.3 * (covariance.rank + covariance.nu)))[ranked]]
@@ -152,7 +158,7 @@ def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Fl
             break
     # Sometimes only several parts together can explain a block's misfit.
     worst = blocks[misfit.argmax()]
-    members = np.flatnonzero(blocks == worst)
+    members = np.flatnonzero((blocks == worst) & (shared | ((blocks == worst).sum() <= FEW_PARTS)))
     if len(members) > 1 and point.q[0] > 1.2 * (covariance.rank + covariance.nu)[members].min():
         chances = np.random.default_rng(SEED).random(
             (min(most // 4, 4 * 2 ** min(len(members), 3)), len(members))

@@ -83,7 +83,8 @@ def analyse(
         analysis = replace(
             analysis,
             shapes={
-                method: shapes(table, results[method], found, pair) for method, found in inferences.items()
+                method: shapes(table, results[method], found, pair, fit.residual_errors if fit else 1.0)
+                for method, found in inferences.items()
             },
             ideogram=ideograms(included),
             input_correlation=fit.correlation(np.arange(fit.rows)) if fit and fit.rows <= MAX_BLOCK else None,

@@ -190,7 +190,12 @@ def _pairs(fit: Residuals) -> Listing:
     difference = table.values[rows[high]] - table.values[rows[low]]
     sigmas = difference / scale / np.sqrt(np.maximum(1 - overlap, 1e-15))
     listed = [
-        (table.labels[rows[high[pair]]], table.labels[rows[low[pair]]], difference[pair], sigmas[pair])
+        (
+            table.distinct_labels[rows[high[pair]]],
+            table.distinct_labels[rows[low[pair]]],
+            difference[pair],
+            sigmas[pair],
+        )
         for pair in np.argsort(-sigmas, kind="stable")[:MOST_PAIRS]
     ]
     columns = (
@@ -206,7 +211,7 @@ def _pairs(fit: Residuals) -> Listing:
 
 def _correlations(fit: Residuals) -> Listing:
     rows = np.sort(np.argsort(-np.abs(fit.responses[0, : fit.rows]))[:300])
-    matrix, labels = fit.correlation(rows), fit.table.labels
+    matrix, labels = fit.correlation(rows), fit.table.distinct_labels
     first, second = np.nonzero(np.triu(np.abs(matrix) > 1e-9, 1))
     order = np.argsort(-np.abs(matrix[first, second]).round(9), kind="stable")[:1000]
     listed = [(labels[rows[first[i]]], labels[rows[second[i]]], matrix[first[i], second[i]]) for i in order]
@@ -221,9 +226,13 @@ def _correlations(fit: Residuals) -> Listing:
 def details(fit: Residuals, results: Mapping[str, Result], options: Options) -> list[Listing]:
     options = replace(options, tolerance=1.0)
     most = int(np.clip(3e5 / fit.problem.covariance.cost, 10, 300))
-    order = np.argsort(-fit.reliefs.round(9), kind="stable")[:most]
+    order = np.argsort(-fit.reliefs[: fit.rows].round(9), kind="stable")[:most]
     alone = _without(
-        fit, "measurement", [(fit.table.labels[row], np.array([row])) for row in order], results, options
+        fit,
+        "measurement",
+        [(fit.table.distinct_labels[row], np.array([row])) for row in order],
+        results,
+        options,
     )
     if most < fit.rows:
         alone = replace(alone, note=f"The {most} that add most to χ². {alone.note}".strip())

@@ -8,7 +8,7 @@ from stavetool.numerics.covariance import decompose
 from stavetool.numerics.distributions import goodness
 from stavetool.results import Result
 from stavetool.studies.residuals import Residuals
-from stavetool.table import Source, Table
+from stavetool.table import Parameter, Source, Table
 
 TENSION = 2.0  # sigmas; below it the data count as consistent
 
@@ -25,16 +25,18 @@ def _figure(number: float) -> str:
 def _driver(fit: Residuals) -> Iterator[str]:
     if fit.problem.dof < 2:
         return
-    worst, second = np.argsort(-fit.reliefs, kind="stable")[:2] if fit.rows > 1 else (0, 0)
+    worst, second = np.argsort(-fit.reliefs, kind="stable")[:2]
     rest = goodness(fit.chi2 - fit.reliefs[worst], fit.problem.dof - 1).significance or 0.0
-    labels, whole = fit.table.labels, fit.gof.significance or 0.0
+    controls = [f"the constraint on {p.name}" for p in fit.table.free_parameters if p.constraint]
+    labels, whole = [*fit.table.distinct_labels, *controls], fit.gof.significance or 0.0
+    culprit = labels[worst] if worst < fit.rows else f"T{labels[worst][1:]}"
     rival = goodness(fit.chi2 - fit.reliefs[second], fit.problem.dof - 1).significance or 0.0
-    if rest < TENSION and rival < TENSION and worst != second:
+    if rest < TENSION and rival < TENSION:
         yield f"Without either {labels[worst]} or {labels[second]} the rest would agree."
     elif rest < TENSION:
-        yield f"{labels[worst]} drives that: without it the rest agree."
+        yield f"{culprit} drives that: without it the rest agree."
     elif rest < 0.7 * whole:
-        yield f"{labels[worst]} adds most to that, but without it {_figure(rest)} sigma remain."
+        yield f"{culprit} adds most to that, but without it {_figure(rest)} sigma remain."
     else:
         yield "No single input explains that."
     if rest >= TENSION and fit.between_groups:
@@ -50,7 +52,12 @@ def _agreement(fit: Residuals) -> Iterator[str]:
         return
     figures = f"χ² = {_figure(fit.chi2)} for {gof.dof} degree{'s' * (gof.dof != 1)} of freedom"
     if gof.significance >= TENSION:
-        subject = "The data and one curve" if curve else "The inputs"
+        parties = ["The data", "one curve"] if curve else ["The inputs"]
+        parties += [f"the constraint on {p.name}" for p in fit.table.free_parameters if p.constraint]
+        parties += [
+            f"the bound on {name}" for name, held in zip(fit.problem.names, fit.pinned, strict=True) if held
+        ]
+        subject = _listed(parties)
         sigmas = _figure(gof.significance)
         yield f"{subject} disagree at {sigmas} sigma with the errors as quoted ({figures})."
         yield from _driver(fit)
@@ -62,7 +69,7 @@ def _agreement(fit: Residuals) -> Iterator[str]:
 
 def _missed_components(results: Mapping[str, Result]) -> Iterator[str]:
     for method, mixture in results.items():
-        for name in mixture.parameters if mixture.components else ():
+        for name in mixture.parameters if sum(part.determined for part in mixture.components) > 1 else ():
             values = [component.parameters[name].value for component in mixture.components]
             missing = [
                 other
@@ -87,7 +94,7 @@ def _missed_components(results: Mapping[str, Result]) -> Iterator[str]:
 def _negative_weights(fit: Residuals) -> Iterator[str]:
     if fit.table.model is not None or len(fit.theta) > 1:
         return
-    negative = [fit.table.labels[row] for row in np.flatnonzero(fit.weights[0] < -0.005)]
+    negative = [fit.table.distinct_labels[row] for row in np.flatnonzero(fit.weights[0] < -0.005)]
     if negative:
         outside = not fit.table.values.min() <= fit.problem.outward(fit.theta)[0] <= fit.table.values.max()
         yield (
@@ -104,6 +111,17 @@ def findings(fit: Residuals, results: Mapping[str, Result]) -> tuple[str, ...]:
 
 def _named(source: Source) -> str:
     return "the unsplit errors" if source.name == "error" else source.name
+
+
+def _prior_knowledge(parameter: Parameter) -> Iterator[str]:
+    if control := parameter.constraint:
+        yield f"a control measurement of {control.value:.10g} ± {control.error:g}"
+    for side, bound in (("lower", parameter.min), ("upper", parameter.max)):
+        if np.isfinite(bound):
+            yield f"{'a' if side == 'lower' else 'an'} {side} bound of {bound:.10g}"
+    if parameter.prior.kind != "flat":
+        arguments = ", ".join(f"{argument:.10g}" for argument in parameter.prior.arguments)
+        yield f"the prior {parameter.prior.kind}({arguments}), which only bayes uses"
 
 
 def assumptions(table: Table) -> tuple[str, ...]:
@@ -132,4 +150,7 @@ def assumptions(table: Table) -> tuple[str, ...]:
         sentences.append(
             f"Percentages in {_listed(relative)} are of the fitted value, which avoids Peelle's bias."
         )
+    for parameter in table.free_parameters:
+        if known := list(_prior_knowledge(parameter)):
+            sentences.append(f"{parameter.name} has {_listed(known)}.")
     return tuple(sentences)

@@ -26,21 +26,27 @@ class Residuals:
         self.levers = self.spread.T @ jacobian  # how far the fit moves at each row, per error of the fit
         solved = self.precision.solve(np.vstack([self.misfit, self.levers])[None])[0]
         self.solved_misfit, self.solved_levers = solved[0], solved[1:]
+        self.pinned = (self.theta <= self.problem.lower) | (self.theta >= self.problem.upper)
+        # The directions in which the fit can follow the data: not those of a parameter at its bound.
+        held = self.spread[self.pinned] / norms(self.spread[self.pinned])[:, None]
+        self._loose = np.eye(len(self.theta)) - (np.linalg.pinv(held) @ held if len(held) else 0)
+
+    @cached_property
+    def residual_errors(self) -> Floats:
+        """The error of each residual, which is smaller than the measurement's: the fit follows it."""
+        variance = (1 - ((self._loose @ self.levers) ** 2).sum(0))[: self.rows]
+        return np.asarray(np.sqrt(np.where(variance > 1e-12, variance, np.nan)))
 
     @cached_property
     def pulls(self) -> Floats:
-        """Each residual over its own error, which is smaller than the measurement's: the fit follows it."""
-        variance = (1 - (self.levers**2).sum(0))[: self.rows]
-        return np.asarray(self.misfit[: self.rows] / np.sqrt(np.where(variance > 1e-12, variance, np.nan)))
+        return np.asarray(self.misfit[: self.rows] / self.residual_errors)
 
     @cached_property
     def reliefs(self) -> Floats:
-        """The fall in χ² when each measurement is left out."""
+        """The fall in χ² when each measurement, and then each control measurement, is left out."""
         diagonal = self.precision.diagonal[0]
-        free = diagonal - (self.solved_levers**2).sum(0)
-        return np.asarray(self.solved_misfit**2 / np.where(free > 1e-12 * diagonal, free, np.inf))[
-            : self.rows
-        ]
+        free = diagonal - ((self._loose @ self.solved_levers) ** 2).sum(0)
+        return np.asarray(self.solved_misfit**2 / np.where(free > 1e-12 * diagonal, free, np.inf))
 
     @cached_property
     def responses(self) -> Floats:
@@ -50,7 +56,14 @@ class Residuals:
     @cached_property
     def weights(self) -> Floats:
         """(parameter, measurement): the derivative of each parameter by each value."""
-        return self.responses[:, : self.rows] / self.problem.errors
+        with np.errstate(all="ignore"):
+            width, slope = self.problem.working_errors(self.problem.distances(self.theta[None])[0][0])
+        return (
+            self.responses[:, : self.rows]
+            * (1 + self.misfit[: self.rows] * slope)
+            / width
+            / self.problem.errors
+        )
 
     @cached_property
     def errors(self) -> Floats:

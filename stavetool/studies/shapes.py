@@ -17,7 +17,13 @@ def band_positions(x: Floats) -> Floats:
     return np.union1d(even, np.quantile(x, np.linspace(0, 1, BAND_POINTS // 2)))
 
 
-def shapes(table: Table, result: Result, inference: Inference, pair: tuple[int, int] | None) -> Shapes:
+def shapes(
+    table: Table,
+    result: Result,
+    inference: Inference,
+    pair: tuple[int, int] | None,
+    residual_errors: Floats | float,
+) -> Shapes:
     problem = inference.problem
     curves = {name: inference.curve(index) for index, name in enumerate(problem.names[:MOST_CURVES])}
     contour = inference.contour(*pair) if pair else None
@@ -35,7 +41,9 @@ def shapes(table: Table, result: Result, inference: Inference, pair: tuple[int, 
     for index, component in enumerate(result.components):
         owner[component.members] = index
     bands = tuple(inference.component_bands(x)) if result.components else ()
-    return Shapes(curves, contour, inference.band(x), bands, -residuals[owner, np.arange(rows)])
+    return Shapes(
+        curves, contour, inference.band(x), bands, -residuals[owner, np.arange(rows)] / residual_errors
+    )
 
 
 def ideograms(table: Table) -> dict[str, tuple[Floats, Floats]]:
