@@ -94,9 +94,12 @@ def _times(text: str, power: int) -> str:
 
 def estimate_text(estimate: Estimate, rounding: str = "default", power: int | None = None) -> str:
     """`80.407 ± 0.017` or `80.399 +0.015 -0.016`. The smaller error sets the last digit."""
+    if not estimate.minus and not estimate.plus and math.isfinite(estimate.value):
+        return exact_text(estimate.value)
     minus, plus, place = _errors_and_place(estimate, rounding)
     power = _power(_magnitude(estimate.value, minus, plus), place, power)
     value, down, up = (fixed(number, place, power) for number in (estimate.value, minus, plus))
+    down, up = (side if side.strip("0.") else "0" for side in (down, up))  # at a bound
     return _times(f"{value} ± {up}" if up == down else f"{value} +{up} -{down}", power)
 
 

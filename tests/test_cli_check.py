@@ -4,6 +4,8 @@ import pytest
 import yaml
 from running import INPUTS, ROOT, TWO_ROWS, records, stave, write
 
+from stavetool.read.nodes import parse_yaml
+
 WRONG = TWO_ROWS + "expect: [{method: chi2, value: 11.01}]\n"
 
 
@@ -87,3 +89,32 @@ def test_junit_is_inferred_from_the_name(folder):
 def test_the_pre_commit_hook_runs():
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     assert stave(*hook["entry"].split()[1:], INPUTS / "lyons.yaml").exit_code == 0
+
+
+@pytest.mark.parametrize("command", ["combine", "check"])
+def test_a_fault_in_reading_one_input_stops_no_other(tmp_path, monkeypatch, command):
+    def fragile(text, *rest):
+        return [][0] if "cursed" in text else parse_yaml(text, *rest)
+
+    monkeypatch.delenv("STAVE_TRACEBACK", raising=False)
+    monkeypatch.setattr("stavetool.read.paths.parse_yaml", fragile)
+    monkeypatch.setattr("stavetool.read.delimited.read_sheet", lambda *_: [][0])
+    write(tmp_path / "a.csv", "value,error\n1,1\n")
+    write(tmp_path / "b.yaml", f"title: cursed\nmeasurements: {{file: x}}\n---\n{TWO_ROWS}")
+    write(tmp_path / "c.yaml", TWO_ROWS)
+    run = stave(command, tmp_path, "--format", "json", "-j", 1)
+    assert [bool(line.get("ok") or line.get("results")) for line in records(run)] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+    assert run.exit_code == 2 and "b.yaml:1:1: error: IndexError" in run.stderr
+
+
+@pytest.mark.parametrize("command", [["combine"], ["scan", "--r", "0:1:2"], ["toys", "--toys", "100"]])
+def test_results_among_the_inputs_are_named_as_such(tmp_path, command):
+    stave(*command, write(tmp_path / "a.yaml", TWO_ROWS), "-m", "chi2", "-o", tmp_path / "out.csv")
+    run = stave("check", tmp_path, "--format", "json")
+    assert [line["ok"] for line in records(run)] == [True, False]
+    assert "out.csv:1:1: error: this looks like results that stave wrote" in run.stderr

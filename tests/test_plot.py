@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -139,3 +140,15 @@ def test_the_toy_study_marks_the_nominal_figures(drawn):
     assert (coverage.lines[1].get_xdata()[0], coverage.lines[-1].get_xdata()[0]) == pytest.approx((88, 90))
     assert alarms.lines[-1].get_xdata()[0] == pytest.approx(5)
     assert histogram.patches[0].get_data().values.tolist() == [1.5, 0.5]
+
+
+def test_thresholds_cross_the_likelihood_panel_and_tick_labels_stand_apart(table_from, drawn):
+    rows = ", ".join(f"{{x: {x}, value: {a + x}, stat: 500}}" for a in (300_000, 750_000) for x in range(6))
+    table = table_from(f"model: a + b*x\nmeasurements: [{rows}]")
+    plot.save(analyse(table, ["chi2", "gmm"], Options(), figures=True), "likelihood", "png")
+    for ax in drawn[0].axes:
+        low, high = ax.get_xlim()
+        cuts = [line.get_xdata() for line in ax.lines if line.get_linewidth() < 1 and len(line.get_xdata())]
+        assert len(cuts) == 2 and all(x[0] <= low and x[-1] >= high for x in cuts)
+        boxes = [t.get_window_extent() for t in ax.get_xticklabels() if low <= t.get_position()[0] <= high]
+        assert len(boxes) > 1 and all(b.x0 - a.x1 > 0.5 * a.height for a, b in pairwise(boxes))

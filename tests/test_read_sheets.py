@@ -33,6 +33,8 @@ def sheet(tmp_path):
         CSV.replace("0.033", '"0,033"'),
         'The value of "it",,,,\n\n' + CSV.replace("\nB", '\n,,,,\n# 5" wide\n\nB') + "\n\n",
         CSV.replace("name,value,stat,sys", "# Name,VALUE [m],Stat. (m),Syst"),
+        CSV.replace("stat,sys", "stat. error,syst. error"),
+        CSV.replace("stat,sys", "Statistical uncertainty,sys_err"),
         CSV.replace("\n", ",,\n").replace("0.25,,", "0.25,n/a,"),
         CSV.replace("\nB", "\nname,value,stat,sys,exclude\nB"),
         ",name,value,stat,sys,exclude\n0,Müller,1080.376,0.033,0.5,False\n1,B,-2.5,0.25,,True\n",
@@ -55,6 +57,36 @@ measurements:
   - {value: 1, stat: 1, sys: {sys: 2, lumi: 3%, jes: {plus: 4, minus: 5}}}
   - {value: 2, stat: 1, sys: {lumi: -1}}""")
     )
+
+
+@pytest.mark.parametrize("sides", ["plus,minus", "Plus (m),Minus (m)", "total error+,total error-"])
+def test_bare_sides_are_those_of_the_total_error(sheet, table_from, sides):
+    expected = table_from("measurements: [{value: 1, error: {plus: 0.2, minus: 0.1}}]")
+    assert contents(sheet(f"value (m),{sides}\n1,0.2,-0.1\n")) == contents(expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "lines"),
+    [
+        ("LEP average,3,1,", [4]),
+        ("Mean,3,1,\nC,4,1,", [4]),
+        ("World average,3,1,false", []),
+        ("Sumner,3,1,", []),
+        ("1" * 80 + ",3,1,", []),
+    ],
+)
+def test_a_possible_summary_row_gets_a_warning(tmp_path, rows, lines):
+    path = write(tmp_path / "a.csv", f"name,value,error,exclude\nA,1,1,\nB,2,1,\n{rows}\n")
+    (document,) = read_documents([str(path)])
+    assert document.table and [each.place.line for each in document.diagnostics] == lines
+
+
+def test_a_sheet_in_another_unit_than_its_yaml_file_gets_a_warning(tmp_path):
+    write(tmp_path / "rows.csv", "value (MeV),error\n1,1\n")
+    (document,) = read_documents(
+        [str(write(tmp_path / "a.yaml", "unit: GeV\nmeasurements: {file: rows.csv}"))]
+    )
+    assert "the sheet is in 'MeV'" in document.diagnostics[0].message
 
 
 def test_a_misspelt_heading_is_one_problem_not_one_a_row(sheet):
@@ -89,6 +121,11 @@ def test_a_yaml_file_can_describe_the_sources_of_a_sheet(table_from, tmp_path):
         ('value,error,name\n1,1,"A\n2,1,B\n', "2:1: .*never closed"),
         ("name,value,error\n#old,1,1\nB,2,1\n", "comment or a measurement"),
         ("name,value,error\nA,1,1\nB,2,1\nAverage,1.5,0.7\n", "4:1: .*summary"),
+        ("name,value,error\nA,1,1\nB,2,1\nWorld average,1.5,0.7\n", "4:1: .*summary"),
+        ("name,value,error\nA,1,1\nB,2,1\nPDG 2024 avg.,1.5,0.7\n", "4:1: .*summary"),
+        ("Title\nx,y,dy\n1,1,1\n", "2:1: .*rename 'y' to value and 'dy' to error"),
+        ("value,plus\n1,1\n", "needs both sides"),
+        ("value (GeV),stat (MeV)\n1,1\n", "convert the column"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
     ],
 )
@@ -104,6 +141,8 @@ CELLS = [
     "sys.a",
     "sys.plus",
     "error.minus",
+    "plus",
+    "minus",
     "x",
     "1",
     "2,5",

@@ -171,6 +171,12 @@ def test_the_same_data_as_people_save_them(table_from, tmp_path, content):
         (TWO_ROWS + "expect: [{method: chi2}]", "pins nothing"),
         (TWO_ROWS + "model: a + b*x", "'A' has no x"),
         (LINE + 'model: "a + 2x"', "2:14: .*operator is missing"),
+        (LINE + "model: a + bx", r"2:8: .*x never appears.*'b\*x'"),
+        (LINE + "model: a + cx2", r"'c\*x\^2'"),
+        (TWO_ROWS + "  - {value: 80,433, error: 9}", "'80.433' or '80433'"),
+        (TWO_ROWS + "  - {value: 1, error: 40 MeV}", "convert the numbers"),
+        (TWO_ROWS + "  - {value: 1, plus: 2, minus: 1}", "write error: {plus"),
+        (TWO_ROWS + "  - 1 ± 1 (sta)\n  - 2 ± 1 (sta)", "did you mean 'stat'"),
         (LINE + "model: a + b*X", "lower case"),
         (LINE + "model: a + b*x\nreference: {value: 1}", "say which one"),
     ],
@@ -208,6 +214,35 @@ def test_load_takes_exactly_one_document(tmp_path):
 def test_likely_slips(table_from, row, warning):
     slips = likely_slips(table_from(f"{TWO_ROWS}  - {row}"))
     assert [(slip.place.line, warning in slip.message) for slip in slips] == [(4, True)] * bool(warning)
+
+
+def two_sources(declared, first, second):
+    rows = f"[{{value: 1, stat: 1, sys: {{{first}}}}}, {{value: 2, stat: 1, sys: {{{second}}}}}]"
+    return f"sources: {{{declared}}}\nmeasurements: {rows}"
+
+
+@pytest.mark.parametrize(
+    ("text", "warnings"),
+    [
+        (two_sources("lumi: full", "lumi: 1", "lumni: 1"), ["correlates nothing", "did you mean 'lumi'"]),
+        (two_sources("pdf: none", "pdf: 1", "pfd: 1"), ["did you mean 'pdf'"]),
+        (two_sources("jes: none", "jes: 1", "jer: 1"), []),
+        (two_sources("pdf1: none", "pdf1: 1", "pdf2: 1"), []),
+        (two_sources("lumi: full", "lumi: 1", "lumi: 1, lumis: 1"), []),
+        ("measurements: [1.23 ± 0.04 (sta) ± 0.05 (sys)]", ["did you mean 'stat'"]),
+        ("measurements: [1.23 ± 0.04 (stat) ± 0.05 (sytematic)]", ["did you mean 'sys'"]),
+        ("measurements: [1.23 ± 0.04 (stat) ± 0.05 (MC stat)]", []),
+        (LINE + "model: a + b*t", ["x never appears"]),
+        (LINE + "model: a + slopex", ["'slope*x'"]),
+        (LINE + "model: a", []),
+        (LINE + "model: flux", []),
+    ],
+)
+def test_names_that_are_probably_slips_get_warnings(tmp_path, text, warnings):
+    (document,) = read_documents([str(write(tmp_path / "a.yaml", text))])
+    assert document.table is not None
+    for diagnostic, warning in zip(document.diagnostics, warnings, strict=True):
+        assert warning in diagnostic.message
 
 
 WORDS = [

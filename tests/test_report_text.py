@@ -10,10 +10,11 @@ from rich.cells import cell_len
 from sample_analyses import analysis_of, awkward_analysis
 
 from stavetool import notation
-from stavetool.errors import Place
+from stavetool.errors import InputError, Place
 from stavetool.options import Options
 from stavetool.report import Failure, render, render_study
-from stavetool.results import Column, Component, Estimate, Listing, Result
+from stavetool.results import Column, Component, Estimate, GoodnessOfFit, Listing, Result
+from stavetool.studies.analysis import analyse
 from stavetool.study import Study
 
 
@@ -153,3 +154,48 @@ def test_a_study_merges_figures_with_their_errors():
     rows = (("a", 0.6812, 0.0147, -0.00123, 0.0021), ("b", None, None, 0.5, 0.25))
     text = render_study(Study("Toys", "", Options(), (Listing("toys", "", columns, rows),)), "text")
     assert re.search(r"a +68.1 ± 1.5% +-0.0012 ± 0.0021\nb +0.50 +± 0.25\n", text)
+
+
+LINE = (
+    "model: a + b*x\nmeasurements: [" + ", ".join(f"{{x: {x}, value: {x}, stat: 1}}" for x in (1, 2, 3)) + "]"
+)
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "latex", "html"])
+def test_a_fit_shows_the_correlation_of_its_parameters(table_from, format):
+    text = render(analyse(table_from(LINE), ["chi2"], Options()), format)
+    assert "Correlations of the parameters" in text
+    assert f"{6 / math.sqrt(3 * 14):.3f}" in text  # ρ = -Σx / √(N Σx²)
+
+
+def test_many_correlations_are_cut_to_the_strongest_and_none_is_one_sentence(table_from):
+    rows = ", ".join(f"{{quantity: q{n}, value: 1, stat: {10.0**-n}, sys: 1}}" for n in range(6))
+    apart, tied = (
+        render(
+            analyse(table_from(f"sources: {{sys: {rho}}}\nmeasurements: [{rows}]"), ["chi2"], Options()),
+            "text",
+        )
+        for rho in ("none", "0.9999")
+    )
+    assert "The results for the 6 quantities are uncorrelated." in apart
+    assert re.search(r"─\nq4 +q5 +0\.9999\n", tied) and "The 10 strongest of 15 pairs" in tied
+
+
+@pytest.mark.parametrize("model", ["a + b*x", "b*x"])
+def test_methods_that_coincide_in_a_fit_share_a_row(table_from, model):
+    text = render(analyse(table_from(LINE.replace("a + b*x", model)), ["chi2", "gvm"], Options()), "text")
+    assert re.search(r"\nb +chi2, gvm +1\.00 ± .*\n\nGoodness of fit\n", text)
+
+
+def test_no_goodness_of_fit_gives_no_table_and_keeps_the_remark(table_from):
+    analysis = analyse(table_from(LINE), ["chi2"], Options())
+    result = replace(analysis.results["chi2"], gof=GoodnessOfFit(), remark="c = 7")
+    text = render(replace(analysis, results={"plugin": result}), "text")
+    assert "Goodness of fit" not in text and "plugin (c = 7)" in text
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(InputError, match=r"no format called 'tex'; use .*latex"):
+        render(analysis_of(), "tex")
+    with pytest.raises(InputError, match="use text, json"):
+        render_study(Study("", "", Options(), ()), "pdf")

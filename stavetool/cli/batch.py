@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import TypeVar
 
+from stavetool.cli.diagnostics import as_stave_error
 from stavetool.cli.output import guard_outputs
 from stavetool.cli.progress import ProgressBar
 from stavetool.read import Document, read_documents
@@ -16,7 +17,7 @@ T = TypeVar("T")
 class Batch:
     def __init__(self, paths: tuple[str, ...], model: str | None, outputs: list[str | None]) -> None:
         guard_outputs(outputs, paths)
-        documents = read_documents(paths, model)
+        documents = read_documents(paths, model, as_stave_error)
         first = list(islice(documents, 2))
         # What standard input includes is known only now that it has been read.
         self._documents = (_guarded(document, outputs) for document in chain(first, documents))

@@ -40,8 +40,11 @@ def _draw_likelihood(ax: Axes, analysis: Analysis, parameter: str) -> None:
     for index, name, curve in curves:
         title = style.label(name)
         ax.plot(scale(curve.x), np.minimum(curve.rise, 100 * top), label=title, **style.line_style(index))
-        if curve.threshold is not None:
-            ax.plot(scale(curve.x), curve.threshold, **style.line_style(index, 0.7))
+        if curve.threshold is not None and (known := np.isfinite(curve.threshold)).any():
+            # Level beyond the method's own range, so that the line crosses the panel.
+            x = np.union1d(curve.x[known], [scale.low, scale.high])
+            cut = np.interp(x, curve.x[known], curve.threshold[known])
+            ax.plot(scale(x), cut, **style.line_style(index, 0.7))
     if cuts:
         ax.plot(
             [], [], color=GREY, linewidth=0.7, label=f"{notation.level_text(analysis.options.cl)} threshold"

@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import fontManager
 from matplotlib.mathtext import MathTextParser
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from stavetool import notation
@@ -111,6 +112,28 @@ def axes_grid(part: SubFigure, count: int, most_columns: int) -> list[Axes]:
     return [part.add_subplot(*grid_shape(count, most_columns), index + 1) for index in range(count)]
 
 
+class _SpacedTicks(MaxNLocator):
+    """As many round x ticks as leave a gap between their labels, at the width that the layout gives."""
+
+    DIGIT, GAP = 5.8, 12  # points
+
+    def __init__(self, ax: Axes) -> None:
+        super().__init__(steps=[1, 2, 5, 10])
+        self._ax = ax
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        room = 72 * self._ax.bbox.width / self._ax.figure.dpi
+        for bins in range(6, 0, -1):
+            self.set_params(nbins=bins, min_n_ticks=3 if bins > 3 else 2)
+            ticks = super().tick_values(vmin, vmax)
+            step = ticks[1] - ticks[0]
+            decimals = max(0, -math.floor(math.log10(1.01 * step)))
+            longest = max(len(f"{end:.{decimals}f}") for end in (vmin, vmax))
+            if room * step >= (self.DIGIT * longest + self.GAP) * abs(vmax - vmin):
+                break
+        return ticks
+
+
 @dataclass(frozen=True)
 class Scale:
     """Maps values to numbers of everyday size, so that an axis can show 1.000000002 or 1e170."""
@@ -163,10 +186,7 @@ class Scale:
         ax.set(**{f"{side}scale": "log" if self.log else "linear", f"{side}label": title if name else ""})
         ax.set(**{f"{side}lim": tuple(self([self.low, self.high]))})
         if side == "x" and not self.log:
-            long_labels = max(abs(self.low - self.offset), abs(self.high - self.offset)) > 500 * (
-                self.high - self.low
-            )
-            ax.locator_params(axis="x", nbins=5 if long_labels else 6, steps=[1, 2, 5, 10], min_n_ticks=3)
+            ax.xaxis.set_major_locator(_SpacedTicks(ax))
 
 
 def axis_words(analysis: Analysis, parameter: str) -> tuple[str, str]:

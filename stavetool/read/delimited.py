@@ -1,30 +1,25 @@
 """CSV and TSV as spreadsheets save them → the nodes that the same data would have in YAML."""
 
-import csv
 import re
 from dataclasses import dataclass
 from itertools import islice
 
-from stavetool.read.cells import MAX_LINE, lines_of, read_cells
+from stavetool.read.cells import lines_of, read_cells
 from stavetool.read.decimal_marks import NumberStyle
-from stavetool.read.fields import Reader, standard_key, unknown_key
+from stavetool.read.fields import Reader, unknown_key
+from stavetool.read.headings import DELIMITERS, find_header, heading_path, is_output, missing_header
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.read.numbers import shown
 from stavetool.read.rows import KEYS, UNNAMED_SOURCES
 
 SUFFIXES = (".csv", ".tsv")
 
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 200  # lines
 _BLANKS = frozenset(("", "-", "–", "—", "n/a", "na"))
 _TEXT_KEYS = ("name", "group", "note", "quantity", "exclude")
-_HEADING = re.compile(
-    r"(?P<key>[^.(\[]*?)(?:\.(?!(?:plus|minus)\b)(?P<source>.*?))??(?:[._ ](?P<side>plus|minus))?"
-    r"\s*(?:[(\[](?P<remark>.*)[)\]])?",
-    re.IGNORECASE | re.DOTALL,
-)
-_SIDES = {"+": ".plus", "-": ".minus"}
-_SUMMARY = re.compile(r"(grand |weighted )?(total|sum|average|mean):?", re.IGNORECASE)
+_SUMS_UP = r"total|sum|average|avg|mean|combined|combination"
+_OF_ALL = r"grand|(?:un)?weighted|world|global|overall|our|new|final|pdg|hflav|flag|codata|\d++"
+_SUMMARY = re.compile(rf"(?:(?:{_OF_ALL})[\W_]*)*(?:{_SUMS_UP})(?:[\W_]+(?:{_OF_ALL}|value))*\W*", re.I)
+_PERHAPS_SUMMARY = re.compile(rf"(?<![a-z])(?:{_SUMS_UP})(?![a-z])", re.I)
 _CORRELATION = re.compile(r"none|full|group|[-+]?[01]?\.\d+|0", re.IGNORECASE)
 
 
@@ -36,45 +31,27 @@ class _Column:
 
     @property
     def source(self) -> str | None:
-        named = [part for part in self.path[:2] if part not in ("plus", "minus")]
-        return named[-1] if named[0] in UNNAMED_SOURCES else None
+        if self.path[0] not in UNNAMED_SOURCES:
+            return None
+        return [part for part in self.path[:2] if part not in ("plus", "minus")][-1]
 
 
 @dataclass(frozen=True)
 class Sheet:
     rows: list[Node]
     root: Mapping  # the whole document, with what the title and the headings say
-
-
-def find_header(text: str) -> tuple[int, str] | None:
-    """The index of the first line with a `value` column, and the delimiter that it uses."""
-    for index, line in enumerate(islice(lines_of(text), _HEADER_WITHIN)):
-        if len(line) <= MAX_LINE and "value" in line.lower():
-            known = {}
-            for delimiter in _DELIMITERS:
-                cells = next(csv.reader([line.lstrip("#")], delimiter=delimiter, skipinitialspace=True))
-                keys = [_path(cell)[0][0] for cell in cells]
-                if "value" in keys:
-                    known[delimiter] = sum(key in KEYS for key in keys)
-            if known and (max(known.values()) > 1 or not line.startswith("#")):
-                return index, max(known, key=known.__getitem__)
-    return None
-
-
-def _path(heading: str) -> tuple[tuple[str, ...], str]:
-    spelt = re.sub(r"(?<=\w)[ ._]?([-+])(?=$| ?[(\[])", lambda sign: _SIDES[sign[1]], heading.strip())
-    match = _HEADING.fullmatch(spelt) if len(heading) < 200 else None
-    if match is None:
-        return (heading,), ""
-    parts = standard_key(match["key"]), (match["source"] or "").strip(), (match["side"] or "").lower()
-    return (parts[0], *filter(None, parts[1:])), (match["remark"] or "").strip()
+    unit: str = ""
 
 
 def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
     """`declares` is false for a sheet whose sources are described by the YAML file that names it."""
+    if is_output(text):
+        mend = "move it away from the inputs, or leave it out of the command"
+        reader.error(Scalar("", 1, 1), f"this looks like results that stave wrote, not measurements; {mend}")
+        return Sheet([], Mapping([], 1, 1))
     if (header := find_header(text)) is None:
-        mend = "add one such as name,value,stat,sys, separated by commas, semicolons or tabs"
-        reader.error(Scalar("", 1, 1), f"no header has a column called value; {mend}")
+        line, mend = missing_header(text)
+        reader.error(Scalar("", line, 1), f"no header has a column called value; {mend}")
         return Sheet([], Mapping([], 1, 1))
     start, delimiter = header
     records = read_cells(reader, text, start, delimiter)
@@ -83,33 +60,38 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
     numeric = {index for index, column in columns.items() if column.path[0] not in _TEXT_KEYS}
     style = NumberStyle([c.text for cells in body for i, c in enumerate(cells) if i in numeric], delimiter)
     rows: list[Node] = [_row(reader, cells, columns, len(records[0]), style) for cells in body]
-    _question_summary(reader, body[-1] if len(body) > 2 else [], columns)
+    for cells in body[2:]:
+        _question_summary(reader, cells, columns, last=cells is body[-1])
     top = Scalar("", start + 1, 1)
     if not rows and not reader.failed:
         reader.error(top, "there are no measurements under the header; add some")
     above = (
-        line.strip('#"` \n' + _DELIMITERS)
+        line.strip('#"` \n' + DELIMITERS)
         for line in islice(lines_of(text), start)
         if not line.lower().startswith("sep=")
     )
+    unit = _unit(reader, list(columns.values()))
     document: dict[str, object] = {
         "title": Scalar(next(filter(None, above), "").replace('""', '"'), 1, 1, True),
-        "unit": _unit(reader, list(columns.values())),
+        "unit": unit,
         "sources": _sources(reader, columns, body, declares),
         "measurements": Sequence(rows, top.line, 1),
     }
-    return Sheet(rows, _mapping(document, top))
+    return Sheet(rows, _mapping(document, top), unit.text)
 
 
-def _question_summary(reader: Reader, last: list[Scalar], columns: dict[int, _Column]) -> None:
+def _question_summary(reader: Reader, row: list[Scalar], columns: dict[int, _Column], *, last: bool) -> None:
     """A spreadsheet often ends with a row that sums up the others, and that is no measurement."""
-    cells = {
-        columns[index].path[0]: cell for index, cell in enumerate(last) if index in columns and cell.text
-    }
-    label = next((cells[key] for key in _TEXT_KEYS if key in cells), None)
-    if label and _SUMMARY.fullmatch(label.text) and "exclude" not in cells:
+    cells = {columns[index].path[0]: cell for index, cell in enumerate(row) if index in columns and cell.text}
+    label = next((cells[key] for key in (_TEXT_KEYS if last else ("name",)) if key in cells), None)
+    if label is None or "exclude" in cells:
+        return
+    certain = _SUMMARY.fullmatch(label.text)
+    # "LEP average" is as likely to be an input, so it gets no more than a warning.
+    if certain or (last and label is cells.get("name") and _PERHAPS_SUMMARY.search(label.text)):
         mend = "remove the row, or set its exclude to true or false"
-        reader.error(label, f"{shown(label.text)} looks like a summary of the rows above; {mend}")
+        report = reader.error if certain and last else reader.warn
+        report(label, f"{shown(label.text)} looks like a summary of the rows above; {mend}")
 
 
 def _repeats(cells: list[Scalar], header: list[Scalar]) -> bool:
@@ -123,7 +105,7 @@ def _columns(reader: Reader, headings: list[Scalar]) -> dict[int, _Column]:
     columns: dict[int, _Column] = {}
     seen = set()
     for index, heading in enumerate(headings):
-        path, remark = _path(heading.text)
+        path, remark = heading_path(heading.text)
         column = _Column(path, remark, heading)
         named = column.source not in (None, path[0])
         if not heading.text:
@@ -148,7 +130,9 @@ def _unit(reader: Reader, columns: list[_Column]) -> Scalar:
             and column.remark not in ("", "%", unit)
             and not _CORRELATION.fullmatch(column.remark)
         ):
-            mend = "write the value's unit, %, or a correlation such as full"
+            mend = (
+                "convert the column to that unit, as stave never does; % or a correlation may stand here too"
+            )
             reader.error(
                 column.heading, f"{shown(column.remark)} is not the unit of the value column; {mend}"
             )
@@ -187,10 +171,9 @@ def _row(
     for index, cell in enumerate(cells):
         if (column := columns.get(index)) is None:
             if cell.text and index >= width:
-                mend = "use decimal points, and put quotation marks round text that holds the separator"
-                reader.error(
-                    cell, f"this row has more cells than the header, perhaps from a decimal comma; {mend}"
-                )
+                mend = "write numbers without commas, as in 1234.5, and quote text that holds the separator"
+                cause = "this row has more cells than the header, perhaps from a thousands or decimal comma"
+                reader.error(cell, f"{cause}; {mend}")
                 break
             if cell.text and not (index == 0 and cell.text.isdigit()):  # pandas leaves its index unnamed
                 reader.error(cell, "this cell's column has no heading; add one, such as note")

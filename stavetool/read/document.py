@@ -72,7 +72,11 @@ def _rows(reader: Reader, root: Node, fields: dict[str, Node], unit: str) -> Row
         path = reader.fields(node, "measurements", ("file",)).get("file")
         if included := reader.include(path or node):
             file, inner = included
-            return Rows(inner, delimited.read_sheet(inner, file.text, declares=False).rows, unit)
+            sheet = delimited.read_sheet(inner, file.text, declares=False)
+            if unit and sheet.unit not in ("", unit):
+                cause = f"the sheet is in {numbers.shown(sheet.unit)}, and units are never converted"
+                reader.warn(fields["unit"], f"{cause}; convert its numbers, or give its unit here")
+            return Rows(inner, sheet.rows, unit)
     elif isinstance(node, Sequence) and node.items:
         return Rows(reader, node.items, unit)
     elif node is not None or not reader.failed:

@@ -22,9 +22,10 @@ FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "on", "1", "x", "wahr", "vrai"), True),
     **dict.fromkeys(("false", "no", "n", "off", "0", "falsch", "faux"), False),
 }
-_OTHER_WORDS = {
+OTHER_WORDS = {
     **dict.fromkeys(("err", "sigma", "uncertainty", "unc"), "error"),
-    **dict.fromkeys(("y", "mean", "result"), "value"),
+    **dict.fromkeys(("dy", "ey", "yerr", "y_err", "y_error", "sigma_y", "errors"), "error"),
+    **dict.fromkeys(("y", "mean", "result", "val", "values"), "value"),
     **dict.fromkeys(("data", "points", "inputs"), "measurements"),
     **dict.fromkeys(("label", "experiment"), "name"),
     **dict.fromkeys(("comment", "comments", "remark", "remarks", "source", "reference"), "note"),
@@ -41,7 +42,9 @@ def unknown_key(key: str, known: tuple[str, ...]) -> str:
     """The message for a key that is not one of `known`."""
     if re.match(r"\w+[:=]\S", key):
         return f"{shown(key)} is read as one word; write `key: value`, with a space after the colon"
-    meant = _OTHER_WORDS.get(key.lower())
+    if key.lower() in ("plus", "minus") and "stat" in known:
+        return f"{shown(key)} is one side of an uncertainty; write error: {{plus: 0.2, minus: 0.1}}"
+    meant = OTHER_WORDS.get(key.lower())
     mend = f"; did you mean {meant!r}?" if meant in known else suggestion(key[:40], known)
     return f"unknown key {shown(key)}{mend or '; use ' + ', '.join(known)}"
 
@@ -85,10 +88,8 @@ class Reader:
             elif isinstance(value, Scalar) and not value.text and _split_number(previous, key):
                 assert isinstance(previous, Scalar)
                 typed = f"{previous.text},{key.text}"
-                mend = shown(typed.replace(",", "."))
-                self.error(
-                    previous, f"{shown(typed)} looks like a decimal comma; write {mend}, or quote text"
-                )
+                doubt = numbers.comma_doubt(typed) or f"{shown(typed)} is cut at its comma; remove the comma"
+                self.error(previous, f"{doubt}, or quote text")
             elif (name := spelling(key.text)) in found:
                 self.error(key, f"{shown(key.text)} is given twice; keep one")
             else:

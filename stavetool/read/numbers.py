@@ -47,9 +47,11 @@ _END = re.compile(r"\s*$")
 _OPEN, _CLOSE = re.compile(r"\s*\("), re.compile(r"\s*\)")
 _PARTS = {
     **dict.fromkeys(("stat", "statistical"), "stat"),
-    **dict.fromkeys(("sys", "syst", "systematic"), "sys"),
+    **dict.fromkeys(("sys", "syst", "systematic", "systematics"), "sys"),
     **dict.fromkeys(("error", "tot", "total", "stat+sys", "stat+syst"), "error"),
 }
+_ERROR_WORD = re.compile(r"(?<=.)(?:err(?:ors?)?|unc(?:ert(?:ainty|ainties)?)?)$")
+_WITH_COMMA = re.compile(r"\d+(?:\.\d+)*(?:,\d+)+(?:\.\d+)?")
 
 
 def shown(text: str) -> str:
@@ -59,7 +61,28 @@ def shown(text: str) -> str:
 
 def source_name(label: str) -> str:
     """`stat`, `sys` or `error` for any spelling of those, and otherwise the label itself."""
-    return _PARTS.get(label.lower().replace(" ", "").replace(".", ""), label)
+    return _PARTS.get(_ERROR_WORD.sub("", re.sub("[ ._]", "", label.lower())), label)
+
+
+def comma_doubt(text: str) -> str:
+    """The cause and the mend, if a number in the text has a comma that cannot be read."""
+    text = text[:MAX_TEXT]
+    doubtful = [typed for typed in _WITH_COMMA.findall(text) if not re.fullmatch(_DIGITS, typed)]
+    if not doubtful:
+        return ""
+
+    def rewritten(comma: str) -> str:
+        def mend(match: re.Match[str]) -> str:
+            return match[0].replace(".", "").replace(",", comma) if match[0] in doubtful else match[0]
+
+        return shown(_WITH_COMMA.sub(mend, text))
+
+    if all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", typed) for typed in doubtful):
+        mend = f"write {rewritten('.')} or {rewritten('')}, whichever is meant"
+        return f"{shown(text)} has a decimal comma or a thousands comma; {mend}"
+    if all(re.fullmatch(r"(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+", typed) for typed in doubtful):
+        return f"{shown(text)} looks like a decimal comma; write {rewritten('.')}"
+    return f"{shown(text)} has a comma in a number; write one number without commas, such as 1234.5"
 
 
 def exact_number(text: str) -> Decimal:
@@ -106,13 +129,13 @@ def quoted_result(text: str, unit: str = "") -> Quoted:
     """`80.4335(94)`, `12.0 ± 0.3 (stat) ± 0.4 (syst)`, `5 +2 -1`, `(1.2 ± 0.3)×10⁻³`, or a bare number."""
     bare = text.strip().removesuffix(unit)
     has_unit = (unit[:1].isalpha() or unit == "%") and not bare[-1:].isalpha()
-    value, labels, sizes = labelled_errors(bare if has_unit else text)
+    value, labels, sizes = labelled_errors(bare if has_unit else text, unit)
     return Quoted(value, dict(zip(_sources(labels), sizes, strict=True)))
 
 
-def labelled_errors(text: str) -> tuple[Decimal, list[str], list[Size]]:
+def labelled_errors(text: str, unit: str = "") -> tuple[Decimal, list[str], list[Size]]:
     """A printed result's value, its errors' labels ("" for none) and its errors."""
-    scanner = _Scanner(text)
+    scanner = _Scanner(text, unit)
     wrapped = scanner.take(_OPEN)
     value = scanner.number()
     errors, labels = [], []
@@ -124,11 +147,31 @@ def labelled_errors(text: str) -> tuple[Decimal, list[str], list[Size]]:
         raise scanner.refusal()
     factor = scanner.take(_FACTOR)
     scanner.finish()
-    if errors and scanner.powers and not wrapped and scanner.powers < scanner.numbers:
-        message = "does not say which numbers the power of ten multiplies; write, say, (1.2 ± 0.3)e-3"
-        raise ValueError(f"{shown(text)} {message}")
+    partly = 0 < scanner.powers < scanner.numbers or _exponent_in_doubt(scanner.figures)
+    if errors and partly and not wrapped:
+        mend = "write (1.2 ± 0.3)e-3 for all of them, or give each its own, as in 1.2e0 ± 3e-4"
+        raise ValueError(f"{shown(text)} does not say which numbers the power of ten multiplies; {mend}")
     scale = int(factor["e"] or factor["power"]) if factor else 0
     return _finite(value.scaleb(scale)), labels, [_size(*error, scale=scale) for error in errors]
+
+
+def _exponent_in_doubt(figures: list[tuple[Decimal, int | None]]) -> bool:
+    """Whether an exponent on one side of ± may be meant for both. The digits can show that it is not.
+
+    Numbers that share a power are rounded alike, as in 1.23 ± 0.04e-3, and unlike 0.0123 ± 4e-4.
+    """
+
+    def place(digits: Decimal) -> int:
+        return int(digits.as_tuple().exponent)
+
+    (value, own), *errors = figures
+    if own is not None:
+        alike = (size for size, power in errors if power is None and place(size) == place(value))
+        return own != 0 and any(0 < abs(size) < abs(value) for size in alike)
+    return any(
+        power and not (power < 0 and place(value) < place(size) and place(value) <= size.adjusted() + power)
+        for size, power in errors
+    )
 
 
 def _sources(labels: list[str]) -> list[str]:
@@ -153,8 +196,9 @@ def _size(plus: Decimal, minus: Decimal, relative: bool, scale: int) -> Size:
 
 
 class _Scanner:
-    def __init__(self, text: str) -> None:
-        self.typed, self.at = text, 0
+    def __init__(self, text: str, unit: str = "") -> None:
+        self.typed, self.unit, self.at = text, unit, 0
+        self.figures: list[tuple[Decimal, int | None]] = []  # each number's digits, and its exponent if any
         self.numbers = self.powers = 0
         if len(text) > MAX_TEXT:
             raise self.refusal()
@@ -172,7 +216,10 @@ class _Scanner:
         self.numbers += 1
         self.powers += bool(match["power"])
         digits = re.sub("[ ,'’]", "", match["digits"])
-        return _finite(Decimal(f"{match['sign']}{digits}e{match['e'] or match['power'] or 0}"))
+        exponent = match["e"] or match["power"]
+        if not _PERCENT.match(self.text, self.at):
+            self.figures.append((Decimal(digits), int(exponent) if exponent else None))
+        return _finite(Decimal(f"{match['sign']}{digits}e{exponent or 0}"))
 
     def amount(self) -> tuple[Decimal, bool]:
         return self.number(), bool(self.take(_PERCENT))
@@ -213,18 +260,15 @@ class _Scanner:
             return ValueError("the number is missing; give one, or remove the key")
         if re.fullmatch(r"[-+]?\.?(nan|inf|infinity)", text, re.I):
             return ValueError(f"{shown(text)} is not a finite number; give one, or remove the row")
-        if re.search(r"\d,\d", text):
-            mend = shown(text.replace(",", "."))
-            return ValueError(
-                f"{shown(text)} looks like a decimal comma; write {mend}, with no thousands comma"
-            )
+        if doubt := comma_doubt(text):
+            return ValueError(doubt)
         if text[0] in "<>≤≥":
             return ValueError(
                 f"{shown(text)} is a limit, which cannot be combined; give a value and an error"
             )
         if self.at and re.fullmatch(r"\s*(%|[^\W\d].*)", self.text[self.at :]):
-            extra = shown(self.text[self.at :].strip())
-            return ValueError(
-                f"{shown(text)} is not a plain number; remove {extra}, and give any unit as `unit`"
-            )
+            extra = shown(self.text[self.at :].split()[0])
+            target = f"the file's unit, {shown(self.unit)}," if self.unit else "the file's `unit`"
+            mend = f"units are never converted, so convert the numbers to {target} and write them alone"
+            return ValueError(f"{shown(text)} is not a plain number, because of {extra}; {mend}")
         return ValueError(f"{shown(text)} is not a number; write, say, 12.5 or 1.25e-3")

@@ -26,11 +26,28 @@ def model_parameters(reader: Reader, node: Scalar) -> tuple[str, ...] | None:
         at = Scalar("", node.line, node.column + node.quoted + error.column - 1)
         reader.error(at, f"in the model{'' if node.line else f', at column {error.column}'}: {error}")
         return None
-    if "x" not in formula.postfix and "X" in formula.parameters:
-        reader.error(node, "the model has X but no x; the position is x, in lower case")
+    if "x" not in formula.postfix:
+        _question_constant(reader, node, formula.parameters)
     if re.search(r"\be\s*(\^|\*\*)", node.text):
         reader.warn(node, "e is a parameter here, not 2.718; for the exponential, write exp(...)")
     return formula.parameters
+
+
+def _question_constant(reader: Reader, node: Scalar, names: tuple[str, ...]) -> None:
+    """A model without x is legal, but beyond a plain constant it is seldom meant."""
+    cause = "x never appears in the model"
+    joined = [name for name in names if re.fullmatch(r"\w+x\d?|x\w+", name)]
+    name = min(joined, key=len, default="")
+    short = 0 < len(name) <= 3  # flux and xsec are words
+    if "X" in names:
+        reader.error(node, "the model has X but no x; the position is x, in lower case")
+    elif name and (short or len(names) > 1):
+        product = re.sub(r"(?<=.)x(?=\d?$)", "*x", name) if name[0] != "x" else f"x*{name[1:]}"
+        product = re.sub(r"(?<![^*])x\*?(\d)$", r"x^\1", product)
+        report = reader.error if short and len(names) > 1 else reader.warn
+        report(node, f"{cause}, as {shown(name)} is read as one parameter; did you mean {shown(product)}?")
+    elif len(names) > 1:
+        reader.warn(node, f"{cause}, so it is the same at every point; call the position x")
 
 
 def parameter_named(text: str, names: tuple[str, ...]) -> str:

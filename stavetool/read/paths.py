@@ -2,27 +2,37 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from stavetool.errors import Diagnostic, InputError, Place
+from stavetool.errors import Diagnostic, InputError, Place, StaveError
 from stavetool.read import delimited
 from stavetool.read.document import Document, read_document
 from stavetool.read.fields import Reader
 from stavetool.read.files import STDIN, File, read_file
+from stavetool.read.headings import find_header
 from stavetool.read.nodes import parse_yaml, split_documents
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
+Explain = Callable[[Exception, Place], StaveError]
 
-def read_documents(paths: Iterable[str], model: str | None = None) -> Iterator[Document]:
-    """Every combination under `paths`, in order. A faulty one is yielded too, with its diagnostics."""
+
+def read_documents(
+    paths: Iterable[str], model: str | None = None, explain: Explain | None = None
+) -> Iterator[Document]:
+    """Every combination under `paths`, in order. A faulty one is yielded too, with its diagnostics.
+
+    `explain` turns an unexpected exception into diagnostics, so that the other inputs are still read.
+    """
     for path in paths:
         files = files_in(path) if path != STDIN and os.path.isdir(path) else [path]
         if not files:
             yield _refused(path, "the folder holds no YAML, CSV or TSV file; check the path")
         for file in files:
-            yield from _documents(file, model)
+            yield from _documents(file, model, explain)
 
 
 def files_in(folder: str) -> list[str]:
@@ -41,13 +51,12 @@ def files_in(folder: str) -> list[str]:
 
 def included_files(paths: Iterable[str]) -> set[str]:
     """The real paths of the matrices and sheets that these files name."""
-    included = set()
+    included: set[str] = set()
     for path in filter(os.path.isfile, paths):
-        try:
+        with suppress(Exception):  # reported when its turn comes
             if re.search(r"file['\"]?\s*:", read_file(path).text, re.IGNORECASE):
-                included |= {os.path.realpath(name) for each in _documents(path) for name in each.included}
-        except InputError:
-            continue  # reported when its turn comes
+                for document in _documents(path, None, lambda error, place: StaveError()):
+                    included.update(map(os.path.realpath, document.included))
     return included
 
 
@@ -60,33 +69,49 @@ def _is_sheet(file: File) -> bool:
     if name.endswith((*YAML_SUFFIXES, ".json", *delimited.SUFFIXES)):
         return name.endswith(delimited.SUFFIXES)
     is_yaml = re.search(r"measurements['\"]?\s*:\s*($|[\[{#&])", file.text, re.IGNORECASE | re.MULTILINE)
-    return not is_yaml and delimited.find_header(file.text) is not None
+    return not is_yaml and find_header(file.text) is not None
 
 
-def _documents(path: str, model: str | None = None) -> Iterator[Document]:
+def _sheet(file: File, model: str | None) -> Document:
+    reader = Reader(file.name)
+    sheet = delimited.read_sheet(reader, file.text)
+    if sheet.rows:
+        return read_document(reader, file, sheet.root, frozenset(), model)
+    return Document(file.name, diagnostics=tuple(reader.problems))
+
+
+def _yaml(file: File, text: str, line: int, model: str | None) -> Document | None:
+    root, aliased = parse_yaml(text, file.name, line)
+    return None if root is None else read_document(Reader(file.name), file, root, aliased, model)
+
+
+def _failed(error: Exception, place: Place, explain: Explain | None) -> Document:
+    if isinstance(error, InputError):
+        return Document(place.path, diagnostics=error.diagnostics)
+    if explain is None:
+        raise error
+    return Document(place.path, diagnostics=explain(error, place).diagnostics)
+
+
+def _documents(path: str, model: str | None, explain: Explain | None) -> Iterator[Document]:
+    parts: list[tuple[int, Callable[[], Document | None]]]
     try:
         file = read_file(path)
-    except InputError as error:
-        yield Document(path, diagnostics=error.diagnostics)
-        return
-    if _is_sheet(file):
-        reader = Reader(file.name)
-        sheet = delimited.read_sheet(reader, file.text)
-        if sheet.rows:
-            yield read_document(reader, file, sheet.root, frozenset(), model)
+        if _is_sheet(file):
+            parts = [(0, partial(_sheet, file, model))]
         else:
-            yield Document(file.name, diagnostics=tuple(reader.problems))
+            parts = [(n, partial(_yaml, file, text, n, model)) for text, n in split_documents(file.text)]
+    except Exception as error:
+        yield _failed(error, Place(path), explain)
         return
     empty = True
-    for text, line in split_documents(file.text):
+    for line, read in parts:
         try:
-            root, aliased = parse_yaml(text, file.name, line)
-        except InputError as error:
-            yield Document(file.name, diagnostics=error.diagnostics)
-        else:
-            if root is None:
-                continue
-            yield read_document(Reader(file.name), file, root, aliased, model)
-        empty = False
+            document = read()
+        except Exception as error:
+            document = _failed(error, Place(file.name, line, 1), explain)
+        if document is not None:
+            empty = False
+            yield document
     if empty:
         yield _refused(file.name, "the file is empty; `stave example wmass` prints one to start from")

@@ -1,5 +1,7 @@
 """The `sources` declarations and the measurements' uncertainties → Sources."""
 
+from itertools import islice
+
 import numpy as np
 
 from stavetool.read.correlations import matrix_blocks, read_correlation
@@ -8,9 +10,11 @@ from stavetool.read.matrices import read_matrix
 from stavetool.read.nodes import Mapping, Node, Scalar
 from stavetool.read.numbers import shown
 from stavetool.read.rows import UNNAMED_SOURCES, Rows, Uses
+from stavetool.read.spelling import meant_name, meant_part
 from stavetool.table import Block, Floats, Indices, Source, suggestion
 
 KEYS = ("correlation", "covariance", "r", "common_scale")
+MOST_COMPARED = 500  # names, as each is held against every other
 
 
 def read_sources(reader: Reader, node: Node | None, rows: Rows, default_r: float) -> tuple[Source, ...]:
@@ -30,6 +34,7 @@ def read_sources(reader: Reader, node: Node | None, rows: Rows, default_r: float
             place = rows.reader.place(uses.nodes[0])
             sources.append(Source(uses.name, affected, sizes[0], sizes[1], sizes[2] > 0, r, place=place))
     _refuse_split_totals(rows, sources)
+    _question_spellings(rows, declared)
     return tuple(source for source in sources if len(source.rows))
 
 
@@ -38,7 +43,27 @@ def _undeclared(uses: Uses, declared: list[str]) -> str:
         f"{shown(uses.name)} is used by several measurements, so its correlation must be stated under sources"
     )
     mend = f"; add {shown(uses.name)}: {{correlation: full}}, or none, or group"
+    if part := meant_part(uses.name):
+        return f"{cause}; did you mean {part!r}?"
     return cause + (suggestion(uses.name[:40], declared[:200]) or mend)
+
+
+def _question_spellings(rows: Rows, declared: Entries) -> None:
+    """A source that is used once needs no declaration, so a mistyped name would pass for a new source."""
+    known = list(islice(declared, MOST_COMPARED))
+    lone = (
+        (name, uses)
+        for name, uses in rows.uses.items()
+        if len(uses.rows) == 1 and name not in declared and name not in UNNAMED_SOURCES
+    )
+    for name, uses in islice(lone, MOST_COMPARED):
+        near = meant_name(name, known)
+        if near and near in rows.uses and uses.rows[0] in rows.uses[near].rows:
+            near = None  # the row quotes both, so they are two
+        if meant := (declared[near][0].text if near else meant_part(name)):
+            cause = f"{shown(uses.name)} is taken as a separate, uncorrelated systematic"
+            mend = f"did you mean {shown(meant)}? If not, declare it under sources with correlation none"
+            rows.reader.warn(uses.nodes[0], f"{cause}; {mend}")
 
 
 def _sizes(uses: Uses) -> tuple[Indices, Floats]:
@@ -87,6 +112,11 @@ def _declared(reader: Reader, name: str, key: Scalar, node: Node, rows: Rows, ro
     if not uses.rows and form != "covariance" and not rows.faulty:
         hint = suggestion(spelt[:40], [each.name for each in rows.uses.values()][:200])
         reader.warn(key, f"no measurement uses the source {shown(spelt)}{hint or '; use it or remove it'}")
+    elif len(affected) == 1 and form == "correlation" and assumption != "none" and not rows.faulty:
+        cause = (
+            f"only {rows.label(int(affected[0]))} uses the source {shown(spelt)}, so it correlates nothing"
+        )
+        reader.warn(key, f"{cause}; check its name in the other measurements, or make its correlation none")
     r = reader.r(fields.get("r"))
     if name == "stat":
         if r:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from itertools import zip_longest
 
+from stavetool.errors import InputError
 from stavetool.report import records
 from stavetool.report.batch import describe_batch
 from stavetool.report.describe import describe, describe_study
@@ -34,6 +35,11 @@ def format_for(path: str | os.PathLike[str]) -> str | None:
     return next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
 
 
+def _check_format(format: str) -> None:
+    if format not in FORMATS:
+        raise InputError(f"there is no format called {format!r}; use {', '.join(FORMATS)}")
+
+
 def _has_content(block: Block) -> bool:
     if isinstance(block, Grid):
         return len(block.filled) > 0
@@ -48,7 +54,7 @@ def _write(blocks: list[Block], format: str, width: int, colour: bool) -> str:
 
 
 def render(
-    entries: Sequence[Analysis | Failure],
+    entries: Analysis | Failure | Sequence[Analysis | Failure],
     format: str,
     *,
     rounding: str = "default",
@@ -61,6 +67,9 @@ def render(
 
     With `details`, and always in HTML, the full reports follow the summary.
     """
+    _check_format(format)
+    if isinstance(entries, Analysis | Failure):
+        entries = [entries]
     if format == "json":
         return records.json_lines(entries, details)
     if format == "csv":
@@ -86,6 +95,7 @@ def render_study(
     figures: Sequence[str] = (),
 ) -> str:
     """The report on a scan or a toy study. `figures` holds SVG texts, for HTML."""
+    _check_format(format)
     if format == "json":
         return records.study_json(study)
     if format == "csv":

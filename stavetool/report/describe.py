@@ -6,6 +6,7 @@ from dataclasses import fields
 from stavetool import notation
 from stavetool.options import Options
 from stavetool.plot.lineup import Lineup, line_up, parameter_names
+from stavetool.report.correlations import correlation_blocks
 from stavetool.report.document import (
     Block,
     Chart,
@@ -116,6 +117,7 @@ def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> lis
         inputs_grid(analysis, powers, view),
         *(grid for name, grid in mixtures.items() if results[name].components_first),
         *result_grids(analysis, powers, view),
+        *correlation_blocks(analysis, view),
         *_charts(analysis, lineups),
         *(grid for name, grid in mixtures.items() if not results[name].components_first),
         *_grids(listings, view, detail=False),

@@ -1,14 +1,14 @@
 """The tables of what the methods found."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from stavetool import notation
 from stavetool.plot.lineup import method_label
 from stavetool.report.document import Field, Grid, View
 from stavetool.report.inputs import titled
 from stavetool.report.listings import texts
-from stavetool.results import Analysis, Component, Estimate, GoodnessOfFit
+from stavetool.results import Analysis, Component, Estimate, GoodnessOfFit, Result
 from stavetool.table import AVERAGE, Table
 
 NAMED_MEMBERS = 8
@@ -37,20 +37,42 @@ def _says_more(estimate: Estimate) -> bool:
     return bool(others) or any(abs(gap) > 0.02 * estimate.error for gap in gaps)
 
 
+def coinciding(printed: Mapping[str, Hashable]) -> list[list[str]]:
+    """The methods, in groups that would print the same."""
+    groups: dict[Hashable, list[str]] = {}
+    for name, figures in printed.items():
+        groups.setdefault(figures, []).append(name)
+    return list(groups.values())
+
+
+def _written(result: Result, parameter: str, power: int, view: View) -> tuple[str, ...]:
+    """The estimate and each piece of its interval, or nothing if the method has none."""
+    if (estimate := result.parameters.get(parameter)) is None:
+        return ()
+    style = view.rounding, power
+    return notation.estimate_text(estimate, *style), *notation.interval_texts(estimate, *style)
+
+
 def result_grids(analysis: Analysis, powers: dict[str, int], view: View) -> list[Grid]:
-    """One table for one parameter. For more, each parameter's methods stand together and the fits follow."""
-    results, several = analysis.results, len(powers) > 1
+    """One table for one quantity. Otherwise methods that coincide share rows, and the fits follow apart."""
+    results, named = analysis.results, len(powers) > 1 or bool(analysis.table.model)
+    written = {
+        name: tuple(_written(result, parameter, power, view) for parameter, power in powers.items())
+        for name, result in results.items()
+    }
+    groups = coinciding(written) if named else [[name] for name in results]
+    labels = {name: method_label(name, result) for name, result in results.items()}
+    quality = fit_fields([result.gof for result in results.values()])
+    apart = (len(powers) > 1 or len(groups) < len(results)) and any(any(each.cells) for each in quality)
     rows: list[tuple[str, str, str, str, GoodnessOfFit]] = []
-    for parameter, power in powers.items():
-        heading = parameter if several or analysis.table.model else ""
-        for name, result in results.items():
-            if (estimate := result.parameters.get(parameter)) is None:
+    for index, parameter in enumerate(powers):
+        heading = parameter if named else ""
+        for group in groups:
+            if not written[group[0]][index]:
                 continue
-            first, *pieces = notation.interval_texts(estimate, view.rounding, power)
-            label = name if several else method_label(name, result)
-            rows.append(
-                (heading, label, notation.estimate_text(estimate, view.rounding, power), first, result.gof)
-            )
+            estimate, first, *pieces = written[group[0]][index]
+            label = ", ".join(name if apart or index else labels[name] for name in group)
+            rows.append((heading, label, estimate, first, results[group[0]].gof))
             rows += [("", "", "", piece, GoodnessOfFit()) for piece in pieces]
             heading = ""
     if not rows:
@@ -64,11 +86,10 @@ def result_grids(analysis: Analysis, powers: dict[str, int], view: View) -> list
         Field(f"{notation.level_text(analysis.options.cl)} interval", intervals, spare=0 if needed else 3),
     ]
     keys = 2 if any(parameters) else 1
-    if not several:
+    if not apart:
         return [Grid("Results", fields + fit_fields(fits), keys=keys)]
-    labels = Field("method", [method_label(name, result) for name, result in results.items()], numeric=False)
-    quality = Grid("Goodness of fit", [labels, *fit_fields([result.gof for result in results.values()])])
-    return [Grid("Results", fields, keys=keys), quality]
+    quality.insert(0, Field("method", list(labels.values()), numeric=False))
+    return [Grid("Results", fields, keys=keys), Grid("Goodness of fit", quality)]
 
 
 def _members(table: Table, component: Component) -> str:

@@ -47,8 +47,12 @@ def _with_errors(column: Column, cells: Sequence[Any], errors: Sequence[Any], ro
     pairs = list(zip(cells, errors, strict=True))
     if column.kind == "fraction":
         return [_percentage(cell, error) for cell, error in pairs]
-    estimates = [None if _missing(cell) else Estimate(cell, error or 0, error or 0) for cell, error in pairs]
-    return texts("estimate", estimates, rounding)
+    return texts("estimate", [None if _missing(c) else _estimate(c, error) for c, error in pairs], rounding)
+
+
+def _estimate(value: float, error: float | None) -> Estimate:
+    """A computed figure with no error to set its digits keeps four."""
+    return Estimate(value, error, error) if error else Estimate(float(f"{value:.4g}"), 0, 0)
 
 
 def _percentage(fraction: float, error: float) -> str:

@@ -1,0 +1,77 @@
+"""Finding a sheet's header, and what each heading means."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from stavetool.read.cells import MAX_LINE, lines_of
+from stavetool.read.fields import OTHER_WORDS, standard_key
+from stavetool.read.numbers import shown, source_name
+from stavetool.read.rows import KEYS
+
+DELIMITERS = ",;\t|"
+
+_HEADER_WITHIN = 200  # lines
+_OUTPUT_MARKS = ({"method", "pieces", "intervals"}, {"method", "coverage", "bias"}, {"chain", "step"})
+_HEADING = re.compile(
+    r"(?P<key>[^.(\[]*?)(?:\.(?!(?:plus|minus)\b)(?P<source>.*?))??(?:[._ ](?P<side>plus|minus))?"
+    r"\s*(?:[(\[](?P<remark>.*)[)\]])?",
+    re.IGNORECASE | re.DOTALL,
+)
+_SIDES = {"+": ".plus", "-": ".minus"}
+_LONE_SIDE = re.compile(r"(plus|minus)\s*($|[(\[])", re.IGNORECASE)
+# `sys.unc` is left to name a source, as it often stands for "uncorrelated".
+_IN_WORDS = re.compile(
+    r"^(?:(?:stat|sys|tot)[a-z]*(?:\.?[ _]+|\.?(?=err))(?:err|unc)[a-z]*|statistical|systematics?)", re.I
+)
+
+
+def heading_path(heading: str) -> tuple[tuple[str, ...], str]:
+    """Where the column's cells go in a measurement, and what the heading has in brackets."""
+    spelt = re.sub(r"(?<=\w)[ ._]?([-+])(?=$| ?[(\[])", lambda sign: _SIDES[sign[1]], heading.strip())
+    spelt = _IN_WORDS.sub(lambda words: source_name(words[0]), spelt)
+    match = _HEADING.fullmatch("error." * bool(_LONE_SIDE.match(spelt)) + spelt) if len(spelt) < 200 else None
+    if match is None:
+        return (heading,), ""
+    parts = standard_key(match["key"]), (match["source"] or "").strip(), (match["side"] or "").lower()
+    return (parts[0], *filter(None, parts[1:])), (match["remark"] or "").strip()
+
+
+def _top_lines(text: str) -> Iterator[tuple[int, str]]:
+    lines = enumerate(islice(lines_of(text), _HEADER_WITHIN))
+    return ((index, line) for index, line in lines if len(line) <= MAX_LINE)
+
+
+def _keys(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line.lstrip("#")], delimiter=delimiter, skipinitialspace=True))
+    return [heading_path(cell)[0][0] for cell in cells]
+
+
+def find_header(text: str) -> tuple[int, str] | None:
+    """The index of the first line with a `value` column, and the delimiter that it uses."""
+    for index, line in _top_lines(text):
+        if "value" in line.lower():
+            known = {}
+            for delimiter in DELIMITERS:
+                if "value" in (keys := _keys(line, delimiter)):
+                    known[delimiter] = sum(key in KEYS for key in keys)
+            if known and (max(known.values()) > 1 or not line.startswith("#")):
+                return index, max(known, key=known.__getitem__)
+    return None
+
+
+def missing_header(text: str) -> tuple[int, str]:
+    """The line to blame where `find_header` finds none, and the mend."""
+    for index, line in _top_lines(text):
+        keys = _keys(line, max(DELIMITERS, key=line.count))
+        meant = {key: OTHER_WORDS[key] for key in keys if OTHER_WORDS.get(key) in KEYS}
+        if "value" in meant.values() and len(keys) > 1:
+            return index + 1, "rename " + " and ".join(f"{shown(k)} to {word}" for k, word in meant.items())
+    return 1, "add one such as name,value,stat,sys, separated by commas, semicolons or tabs"
+
+
+def is_output(text: str) -> bool:
+    """Whether stave wrote this sheet: results, a scan, a toy study or a posterior's samples."""
+    headings = set(text[:1000].partition("\n")[0].split(","))
+    return any(headings >= marks for marks in _OUTPUT_MARKS)
