@@ -11,7 +11,6 @@ from statistics import median_low
 
 from stavetool.results import Estimate
 
-ROUNDINGS = ("default", "pdg")
 POWER = re.compile(r"e(-?\d+)")
 ASYMMETRIC = re.compile(r" \+([\d.∞]+) -([\d.∞]+)")
 
