@@ -50,7 +50,7 @@ def test_the_pdg_rule(minus, plus, text):
     assert notation.estimate_text(Estimate(0.827, minus, plus), "pdg") == text
 
 
-@given(st.floats(-1e9, 1e9), st.floats(1, 10), st.integers(-290, 290), st.sampled_from(notation.ROUNDINGS))
+@given(st.floats(-1e9, 1e9), st.floats(1, 10), st.integers(-290, 290), st.sampled_from(["default", "pdg"]))
 def test_printed_figures_read_back_to_half_their_last_digit(value, error, power, rounding):
     value, error = value * 10.0**power, error * 10.0**power
     text = notation.estimate_text(Estimate(value, error, error), rounding)

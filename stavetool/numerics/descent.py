@@ -10,6 +10,7 @@ from stavetool.numerics.root_form import SMALL_ARRAY
 from stavetool.table import Flags, Floats, Indices
 
 RACE_MARGIN = 9.0  # in q: a minimum this far above the best may still add a piece to an interval
+FAVOURITES = 2  # the first lanes of a race hold the user's start, and always run to the end
 HELD = np.zeros(1, dtype=bool)  # as `free`: no parameter moves
 
 
@@ -45,9 +46,9 @@ class _Race:
     iterations: int
     grace: int
 
-    def given_up(self, here: Points, step: _Step, finished: Flags, iteration: int) -> Flags:
+    def given_up(self, lanes: _Lanes, step: _Step, finished: Flags, iteration: int) -> Flags:
         """The lanes that are joining the best one, or have no prospect of coming near its q in time."""
-        best = here.q.argmin()
+        here, best = lanes.here, lanes.here.q.argmin()
         if here.q[best] <= self.leader.q[0] + 1e-9:
             self.leader = here.lowest()
             self.deadline = (
@@ -57,6 +58,7 @@ class _Race:
         near = norms((step.theta - self.leader.theta) @ self.leader.root[0].T) < 1
         prospect = (self.deadline - iteration) * np.minimum(step.promised, 0.1 * step.remaining)
         hopeless = (behind - prospect > RACE_MARGIN) | (iteration > self.deadline + 20)
+        behind[lanes.index < FAVOURITES] = 0
         return np.asarray((behind > 1e-9) & (hopeless | near & (step.remaining > behind - 1)))
 
 
@@ -182,7 +184,7 @@ def _descend(
         stuck = (lanes.damping > 1e8) | (lanes.damping > 0) & (step.remaining < 100 * noise)
         finished = settled | stuck | np.isinf(here.q) | (iteration == iterations - 1)
         if race and iteration > 1:
-            finished |= race.given_up(here, step, finished, iteration)
+            finished |= race.given_up(lanes, step, finished, iteration)
         if finished.any():
             here.converged = (settled | stuck & ~lanes.walled) & np.isfinite(here.q)
             # The last step is too small to need checking.

@@ -163,11 +163,16 @@ def _nonlinear(likelihood: Likelihood) -> Points:
         idle = 0 if found.q[0] < before - 0.1 else idle + 1
         if not found.converged[0] or undetermined(problem, found):
             continue
-        patience = 1 if count == ROUNDS[0][0] else 2
+        # With many parameters, a start vouches only for a minimum that lies near it.
+        many = len(problem.names) > 5
+        near = (
+            np.abs(found.theta[0] - problem.start) < 0.4 * np.abs(problem.start)
+        ) | problem.linear_parameters
+        patience = 1 if count == ROUNDS[0][0] and (near.all() or not many) else 4 if many else 2
         if _looks_local(problem, found):
             patience = min(max(len(problem.names), 2), 5)
         elif chi2_log_tail(found.q[0], max(problem.dof, 1)) < -7:
-            patience = 2
+            patience = max(patience, 2)
         if idle >= patience:
             break
     assert found is not None
@@ -179,7 +184,9 @@ def _without_twins(problem: Problem, found: Points) -> Points:
     with np.errstate(all="ignore"):
         curves = problem.residual_values(found.theta)
     size = np.where(problem.start == 0, 1, np.abs(problem.start))
-    distance = norms(np.arcsinh(100 * found.theta / size) - np.arcsinh(100 * problem.start / size))
+    apart = np.arcsinh(100 * found.theta / size) - np.arcsinh(100 * problem.start / size)
+    # The linear parameters follow from the others, so their starts only break ties.
+    distance = norms(apart * np.where(problem.linear_parameters, 1e-3, 1))
     twins = np.array([np.abs(curves - curve).max(1) < 1e-2 + 10 * problem.rounding for curve in curves])
     twins &= found.converged & (np.abs(found.q - found.q[:, None]) < 1e-3 + 100 * problem.rounding)
     twins |= np.eye(len(found), dtype=bool)
@@ -214,7 +221,8 @@ def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
         raise FitError(why_not_finite(problem))
     if (likelihood.parts or not problem.symmetric) and not known:
         found = _widen(likelihood, found)
-    if known or likelihood.parts or not problem.symmetric or start is not None or not found.converged[0]:
+    rough_best = not likelihood.quadratic and found.pull[0] @ found.pull[0] > 1e-10
+    if rough_best or known or likelihood.parts or not problem.symmetric or not found.converged[0]:
         rough = found.converged | (np.arange(len(found)) == 0)
         found = distinct(descend(likelihood, found.theta[rough], found.strain[rough], iterations=100))
         if not found.converged[0]:

@@ -106,10 +106,12 @@ def scattered(problem: Problem, leader: Floats, count: int, decades: float) -> F
         boxed, problem.upper - problem.lower, 0
     ) * rng.random(shape)
     starts = np.where(boxed & ((starts < problem.lower) | (starts > problem.upper)), inside, starts)
-    # Much of the best fit so far may be right, such as all but one of its peaks.
-    starts = np.where(
-        rng.random(shape) < rng.choice([0.0, 0.6], (count, 1)) * (len(leader) > 2), leader, starts
-    )
+    # Much of the best fit so far may be right, such as all but one of its peaks, or nearly right.
+    inherited, jitter = np.array([(0, 0), (0, 0), (0.6, 0), (0.6, 0), (0.9, 0.25)])[
+        rng.integers(5, size=count)
+    ].T
+    nearby = leader * 10 ** (jitter[:, None] * rng.standard_normal(shape))
+    starts = np.where(rng.random(shape) < inherited[:, None] * (len(leader) > 2), nearby, starts)
     starts[:4] = centre * 10 ** (decades * np.array([[-1], [-0.5], [0.5], [1]]))
     return np.asarray(np.where(problem.linear_parameters, centre, starts))
 
