@@ -77,6 +77,28 @@ def test_an_excluded_measurement_is_compared_with_its_correlation():
     assert analyse(TABLE, "chi2", exclude="D").pulls[3] == approx(expected)
 
 
+@pytest.mark.parametrize("rho", [0, 1e-6, 0.5, 1])
+@pytest.mark.parametrize("shape", ["average", "bounded", "line"])
+def test_the_scale_factor_widens_all_that_predicts_an_excluded_measurement(rho, shape):
+    values, sys, x = np.array([10.0, 15, 19, 12, 4]), np.array([1, 1.2, 0.8, 1, 1.5]), np.arange(5.0)
+    table = Table.from_arrays(values, stat=0.4, sys=sys, correlation={"sys": rho}, names="ABCDE", x=x)
+    design = np.vander(x, 2 if shape == "line" else 1)
+    covariance = np.diag(0.16 + (1 - rho) * sys**2) + rho * np.outer(sys, sys)
+    inner, shared = covariance[:4, :4], covariance[4, :4]
+    inverse = np.linalg.inv(inner)
+    fit = np.linalg.solve(design[:4].T @ inverse @ design[:4], design[:4].T @ inverse)
+    if shape == "line":
+        table = stavetool.with_model(table, "a + b*x")
+    elif shape == "bounded":  # inside the interval, but short of the estimate
+        table = replace(table, parameters=(Parameter("mu", max=(fit @ values[:4])[0] + 0.1),))
+    analysis = analyse(table, "chi2,pdg", exclude="E")
+    (row,), scale = analysis.listings[0].to_dict(), analysis.results["pdg"].details["scale_factor"]
+    predictor = design[4] @ fit + shared @ inverse @ (np.eye(4) - design[:4] @ fit)
+    variance = covariance[4, 4] - 2 * predictor @ shared + scale**2 * predictor @ inner @ predictor
+    assert row["pdg"] == approx((values[4] - predictor @ values[:4]) / np.sqrt(variance), rel=1e-5)
+    assert scale > 3 and abs(row["pdg"]) < 0.7 * abs(row["chi2"])
+
+
 @pytest.mark.parametrize("error", [0, 0.4])
 def test_a_reference_against_gaussian_results(error):
     analysis = analyse(replace(TABLE, reference=Reference("theory", 7, error)), "chi2,pdg")
