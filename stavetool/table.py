@@ -111,8 +111,14 @@ class Reference:
 
     name: str
     value: float
-    error: float = 0.0
+    error: float = 0.0  # the upper one, if `minus` is given
     parameter: str = AVERAGE
+    minus: float | None = None  # the lower error, where it differs
+
+    @property
+    def sides(self) -> tuple[float, float]:
+        """The lower and the upper error."""
+        return self.error if self.minus is None else self.minus, self.error
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,14 @@ def test_the_summary_puts_bars_where_the_numbers_say(table_from, drawn):
     assert ax.get_xlabel() == "value [GeV]"
 
 
+def test_the_reference_band_has_both_sides(table_from, drawn):
+    table = table_from(AVERAGE.replace("error: 0.5", "error: +0.5 -2"))
+    plot.save(analyse(table, ["chi2"], Options(), figures=True), "summary", "png")
+    ax = drawn[0].axes[0]
+    assert (7, 2.5) in [(band.get_x(), band.get_width()) for band in ax.patches]
+    assert ax.get_xlim()[0] < 7
+
+
 def test_every_kind_is_drawn_for_an_average_or_a_fit(table_from, two_lines):
     average, fit = analyse(table_from(AVERAGE), ["chi2"], Options(), figures=True), two_lines
     assert tuple(figures.PANELS) == plot.KINDS

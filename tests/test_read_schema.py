@@ -39,6 +39,7 @@ def test_stored_inputs_are_valid(path):
         (EVERYTHING, True),
         (TWO_ROWS.upper(), True),
         (TWO_ROWS + "  - 10.0(5)\nsources: {error: 0.5}\nreference: 11(1)", True),
+        (TWO_ROWS + "reference: {value: 5, error: {plus: 2, minus: 1}}", True),
         ("x-base: &b {error: 1}\nmeasurements: [{<<: *b, value: 1}]", True),
         ("title: nothing", False),
         ("measurements: []", False),

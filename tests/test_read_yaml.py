@@ -179,6 +179,8 @@ def test_the_same_data_as_people_save_them(table_from, tmp_path, content):
         (TWO_ROWS + "  - 1 ± 1 (sta)\n  - 2 ± 1 (sta)", "did you mean 'stat'"),
         (LINE + "model: a + b*X", "lower case"),
         (LINE + "model: a + b*x\nreference: {value: 1}", "say which one"),
+        (TWO_ROWS + "reference: {value: 1, error: -1}", "cannot be negative"),
+        (TWO_ROWS + "parameters: {mu: {constraint: 5 +2 -1}}", "must be symmetric"),
     ],
 )
 def test_refusals(table_from, text, message):

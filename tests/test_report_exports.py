@@ -110,6 +110,16 @@ def test_the_reference_is_in_every_format(table_from):
         assert figure in render([analysis], format)
 
 
+def test_both_sides_of_a_reference_are_shown(table_from):
+    analysis = analyse(table_from(COMPARED.replace("0.6", "+0.6 -0.3")), ["chi2"], Options())
+    (row,) = csv_records([analysis])
+    assert (row["reference_minus"], row["reference_plus"]) == ("0.3", "0.6")
+    value = json.loads(render([analysis], "json"))["listings"]["reference"][0]["value"]
+    assert (value["minus"], value["plus"]) == (0.3, 0.6)
+    assert "0.00 +0.60 -0.30" in render([analysis], "text")
+    assert "0.00^{+0.60}_{-0.30}" in render([analysis], "latex")
+
+
 @pytest.mark.parametrize("format", ["html", "markdown"])
 def test_names_stay_text_on_a_page(format):
     text = render([awkward_analysis()], format)

@@ -108,6 +108,31 @@ def test_a_reference_against_gaussian_results(error):
         assert row[method] == approx((7 - mu.value) / np.hypot(mu.error, error), rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("typed", "sigmas"),
+    [
+        ("{value: 5, error: {plus: 2, minus: -1}}", -5 / np.hypot(1, 2)),
+        ("5 +2 -1", -5 / np.hypot(1, 2)),
+        ("{value: 15 +2 -1}", 5 / np.hypot(1, 1)),
+        ("{value: -5, error: {plus: 40%, minus: 20%}}", -15 / np.hypot(1, 2)),
+        ("15 +20% -10% ± 2", 5 / np.hypot(1, 2.5)),
+        ("15 +2 -0", 5),
+    ],
+)
+def test_a_reference_is_compared_by_the_side_that_faces_the_result(table_from, typed, sigmas):
+    (row,) = listings(table_from(f"reference: {typed}\nmeasurements: [10 ± 1]"), "chi2,pdg,gvm")["reference"]
+    assert [row["chi2"], row["pdg"], row["gvm"]] == approx([sigmas] * 3)
+
+
+def test_a_reference_between_two_components_faces_the_nearer():
+    table = Table.from_arrays([0, 0.2, 10, 10.2], error=0.5)
+    uneven, even = (
+        listings(replace(table, reference=Reference("theory", 8, 1, minus=minus)), "gmm")["reference"][0]
+        for minus in (0.1, None)
+    )
+    assert uneven["gmm"] == even["gmm"]
+
+
 def test_a_reference_feels_the_heavy_tails_of_errors_on_errors():
     table = replace(Table.from_arrays([0], error=1, r=0.4), reference=Reference("theory", 8))
     (row,) = listings(table, "chi2,gvm,bayes")["reference"]

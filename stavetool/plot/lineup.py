@@ -37,7 +37,7 @@ class Lineup:
         ends = [end for e in estimates for end in (e.value, e.value - e.minus, e.value + e.plus)]
         ends += [end for e in estimates for piece in e.intervals for end in piece]
         if self.reference:
-            ends += [self.reference.value - self.reference.error, self.reference.value + self.reference.error]
+            ends += Estimate(self.reference.value, *self.reference.sides).intervals[0]
         ends = [end for end in ends if math.isfinite(end)]
         if len(self.rows):
             errors = self.minus / 2 + self.plus / 2

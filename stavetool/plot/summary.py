@@ -165,10 +165,10 @@ def _draw_lineup(ax: Axes, analysis: Analysis, lineup: Lineup, rounding: str) ->
             height = rows.add(title, notation.estimate_text(part, rounding, power), GREY)
             _draw_estimate(ax, scale, part, height, colour, whole=False)
     if reference := lineup.reference:
-        value, error = reference.value, reference.error
-        numbers = notation.estimate_text(Estimate(value, error, error), rounding, power)
-        height = rows.add(style.label(reference.name), numbers if error else notation.exact_text(value), GREY)
-        ax.axvspan(*scale([value - error, value + error]), color=GREY, alpha=0.25, linewidth=0, zorder=0.5)
+        value, (minus, plus) = reference.value, reference.sides
+        numbers = notation.estimate_text(Estimate(value, minus, plus), rounding, power)
+        height = rows.add(style.label(reference.name), numbers, GREY)
+        ax.axvspan(*scale([value - minus, value + plus]), color=GREY, alpha=0.25, linewidth=0, zorder=0.5)
         ax.axvline(float(scale(value)), color=GREY, linewidth=0.8, linestyle="--", zorder=0.6)
         ax.plot(scale(value), height, "D", color=GREY, ms=5)
     if rows.lines:

@@ -88,9 +88,12 @@ def _parameter(reader: Reader, name: str, key: Scalar, node: Node) -> Parameter:
     constraint = None
     if "constraint" in fields:
         given = _control(reader, fields["constraint"], "a constraint", CONSTRAINT_KEYS)
-        if measured := _value_and_error(reader, fields["constraint"], given):
-            constraint = Constraint(*measured, reader.r(given.get("r")) or 0.0)
-            if not constraint.error:
+        if measured := _value_and_errors(reader, fields["constraint"], given):
+            value, minus, plus = measured
+            constraint = Constraint(value, plus, reader.r(given.get("r")) or 0.0)
+            if minus != plus:
+                reader.error(fields["constraint"], "a constraint's error must be symmetric; give one number")
+            elif not plus:
                 reader.error(
                     fields["constraint"], "a constraint needs an error above 0; add one, or use fixed"
                 )
@@ -119,8 +122,10 @@ def _control(reader: Reader, node: Node, what: str, keys: tuple[str, ...]) -> di
     return {"value": node} if isinstance(node, Scalar) else reader.fields(node, what, keys)
 
 
-def _value_and_error(reader: Reader, node: Node, fields: dict[str, Node]) -> tuple[float, float] | None:
-    """A value and one symmetric error, which is 0 if none is given."""
+def _value_and_errors(
+    reader: Reader, node: Node, fields: dict[str, Node]
+) -> tuple[float, float, float] | None:
+    """A value and its lower and upper error, which are 0 if none is given."""
     if "value" not in fields:
         reader.error(node, "the value is missing; write {value: ..., error: ...}")
     quoted = reader.parsed(fields.get("value"), numbers.quoted_result)
@@ -130,9 +135,11 @@ def _value_and_error(reader: Reader, node: Node, fields: dict[str, Node]) -> tup
     if quoted.sizes and "error" in fields:
         reader.error(fields["error"], "the error is given twice, here and in the value; keep one")
     value, sizes = float(quoted.value), [error, *quoted.sizes.values()]
-    if any(size.plus != size.minus for size in sizes):
-        reader.error(node, "this error must be symmetric and not negative; give one number")
-    return value, math.hypot(*(size.minus * (abs(value) if size.relative else 1) for size in sizes))
+    if any(size.plus < 0 for size in sizes):
+        reader.error(node, "this error cannot be negative; drop its sign")
+    scaled = [(size, abs(value) if size.relative else 1) for size in sizes]
+    minus = math.hypot(*(size.minus * scale for size, scale in scaled))
+    return value, minus, math.hypot(*(size.plus * scale for size, scale in scaled))
 
 
 def _prior(reader: Reader, node: Node) -> Prior:
@@ -167,7 +174,7 @@ def _prior(reader: Reader, node: Node) -> Prior:
 
 def read_reference(reader: Reader, node: Node, free: tuple[str, ...]) -> Reference | None:
     fields = _control(reader, node, "reference", REFERENCE_KEYS)
-    measured = _value_and_error(reader, node, fields)
+    measured = _value_and_errors(reader, node, fields)
     named = fields.get("parameter") or fields.get("quantity")
     if "parameter" in fields and "quantity" in fields:
         reader.error(node, "parameter and quantity mean the same here; keep one")
@@ -176,4 +183,5 @@ def read_reference(reader: Reader, node: Node, free: tuple[str, ...]) -> Referen
     parameter = reader.parsed(named, lambda text: parameter_named(text, free)) if named else free[0]
     if measured is None or parameter is None:
         return None
-    return Reference(reader.text(fields.get("name")) or "reference", *measured, parameter)
+    name, (value, minus, plus) = reader.text(fields.get("name")) or "reference", measured
+    return Reference(name, value, plus, parameter, None if minus == plus else minus)

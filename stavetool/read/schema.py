@@ -136,7 +136,7 @@ def input_schema() -> Schema:
     reference = {
         "name": (_TEXT, "What the prediction is called"),
         "value": (_NUMBER, "The prediction"),
-        "error": (_NUMBER, "Its error"),
+        "error": (_named("uncertainty"), "Its error"),
         "parameter": (_TEXT, "Needed when there are several"),
         "quantity": (_TEXT, "The same as parameter"),
     }

@@ -73,7 +73,7 @@ def chart_lines(chart: Chart, width: int) -> list[tuple[str, str]]:
         for index, label in enumerate(() if crowd else chart.labels)
     ]
     if reference := lineup.reference:
-        rows.append((reference.name, Estimate(reference.value, reference.error, reference.error), "├─┤◇", ""))
+        rows.append((reference.name, Estimate(reference.value, *reference.sides), "├─┤◇", ""))
     for name, estimate in lineup.results.items():
         rows.append((name, estimate, "╞═╡■", "result"))
         rows += [

@@ -132,6 +132,7 @@ def _result_rows(analysis: Analysis, details: bool) -> Iterator[Record]:
             figures = flattened(estimate) | result.gof.to_dict()
             if table.reference and table.reference.parameter == parameter:
                 figures |= {"reference": table.reference.value, "reference_significance": compared.get(name)}
+                figures["reference_minus"], figures["reference_plus"] = table.reference.sides
             yield {"method": name, "parameter": parameter, "remark": result.remark} | run | figures
     for name, why in analysis.failures.items():
         yield {"method": name, "error": why}

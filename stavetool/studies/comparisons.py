@@ -14,7 +14,7 @@ from stavetool.numerics.starts import linearised
 from stavetool.options import Options
 from stavetool.results import Column, Estimate, Listing
 from stavetool.studies.residuals import Residuals
-from stavetool.table import Floats, Indices, Table
+from stavetool.table import Floats, Indices, Reference, Table
 
 MOST_COMPARED = 100
 
@@ -55,6 +55,18 @@ def _row_tension(table: Table, row: int, inference: Inference) -> float | None:
         return None
 
 
+def _facing(reference: Reference, estimate: Estimate) -> Reference:
+    """The reference with one error: that of the side on which the result's nearest piece lies."""
+    low, high = min(
+        estimate.intervals, key=lambda piece: max(piece[0] - reference.value, reference.value - piece[1])
+    )
+    minus, plus = reference.sides
+    error = plus if min(max(estimate.value, low), high) > reference.value else minus
+    # An exact prediction is one whose error is too small to matter.
+    least = 1e-4 * min((e for e in (estimate.minus, estimate.plus) if 0 < e < math.inf), default=1e-4)
+    return replace(reference, error=max(error, least), minus=None)
+
+
 def pulls(table: Table, fit: Residuals) -> Floats:
     """Every row's pull. An excluded row's error adds to the fit's, where an included one's loses it."""
     result = np.full(len(table), np.nan)
@@ -80,16 +92,12 @@ def comparisons(table: Table, inferences: Mapping[str, Inference]) -> Iterator[L
         tensions = []
         for inference in inferences.values():
             problem, estimate = inference.problem, inference.estimates[reference.parameter]
-            # An exact prediction is one whose error is too small to matter.
-            least = 1e-4 * min((e for e in (estimate.minus, estimate.plus) if 0 < e < math.inf), default=1e-4)
-            wider = Problem(
-                problem.table, problem.asymmetric, (replace(reference, error=max(reference.error, least)),)
-            )
+            wider = Problem(problem.table, problem.asymmetric, (_facing(reference, estimate),))
             try:
                 tensions.append(_signed_tension(inference, wider, len(wider.covariance) - 1))
             except StaveError:
                 tensions.append(math.nan)
-        row = (reference.name, Estimate(reference.value, reference.error, reference.error), *tensions)
+        row = (reference.name, Estimate(reference.value, *reference.sides), *tensions)
         yield Listing("reference", "Against the reference", columns, (row,), note)
     if len(rows := _comparable(table)):
         plus, minus = table.errors()
