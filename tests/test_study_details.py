@@ -45,6 +45,13 @@ def test_weights_pulls_and_error_parts():
     assert np.hypot(parts["stat"], parts["sys"]) == approx(error)
 
 
+def test_the_error_in_parts_says_what_its_total_is():
+    table = replace(Table.from_arrays([0.2], stat=0.3, sys=0.4), parameters=(Parameter("mu", min=0),))
+    (parts,) = (x for x in analyse(table, "chi2", cl=0.9, details=True).listings if x.key == "breakdown")
+    assert parts.to_dict()[0]["total"] == approx(0.5 * stats.norm.isf(0.05))
+    assert "at 90% (1.64σ)" in parts.note and "ignores bounds" in parts.note
+
+
 def test_top_mass_breakdown_is_the_published_one():
     (parts,) = listings(stavetool.load(INPUTS / "top-mass.yaml"), details=True)["breakdown"]
     assert (round(parts["stat"], 2), round(parts["sys"], 2)) == (0.14, 0.30)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stavetool.combiners import find
 from stavetool.errors import StaveError
+from stavetool.notation import level_text
 from stavetool.numerics.distributions import goodness
 from stavetool.options import Options
 from stavetool.results import Column, Listing, Result
@@ -65,7 +66,11 @@ def _breakdown(fit: Residuals, options: Options) -> Listing:
     errors = np.sqrt(np.maximum(list(shares.values()), 0)) * fit.errors * options.sigmas
     columns = (PARAMETER, *(Column(kind, "unsplit" if kind == "error" else kind, "size") for kind in shares))
     rows = [(name, *row) for name, row in zip(fit.problem.names, errors.T.tolist(), strict=True)]
-    return _listing("breakdown", "The chi2 error in parts", columns, rows)
+    note = (
+        f"The total is the Gaussian error at {level_text(options.cl)} ({options.sigmas:.3g}σ). Unlike "
+        "a result's interval, it is symmetric, ignores bounds, and takes the errors as quoted."
+    )
+    return _listing("breakdown", "The chi2 error in parts", columns, rows, note)
 
 
 def _weights(fit: Residuals) -> Listing:
