@@ -11,6 +11,7 @@ from scipy import stats
 import stavetool
 from stavetool import Constraint, InputError, Parameter, Prior, Table, analyse, combine
 from stavetool.numerics.covariance import decompose
+from stavetool.report import render
 from stavetool.table import Reference
 
 VALUES, STAT, SYS = (
@@ -242,6 +243,15 @@ def test_a_figures_pulls_are_the_reports_under_a_shared_normalisation():
 def test_repeated_names_are_told_apart():
     table = Table.from_arrays([1, 5, 9, 5, 1], error=1, names="AABBC", quantities="pqpqp")
     assert analyse(table, "chi2").findings[1].startswith("B (p) drives that")
+
+
+def test_members_and_excluded_rows_with_one_name_show_their_quantity():
+    values = [1, 5, 3, 5.1, 1.1, 8, 2, 6]
+    table = Table.from_arrays(values, error=0.1, names="AABBCCDD", groups="GGBBCCDD", quantities="pq" * 4)
+    analysis = analyse(table, "gmm", exclude="D")
+    assert analysis.results["gmm"].details["components"][1]["members"] == ["B (p)", "C (q)"]
+    assert [row["name"] for row in analysis.listings[0].to_dict()] == ["D (p)", "D (q)"]
+    assert "A (p), A (q) (G); B (q); C (p)" in " ".join(render([analysis], "markdown").split())
 
 
 def test_an_outlier_is_not_called_a_second_curve():

@@ -190,7 +190,7 @@ def _component_details(table: Table, result: Result) -> list[dict[str, Any]]:
             "weight": component.weight,
             "determined": component.determined,
             "parameters": component.parameters,
-            "members": [table.labels[row] for row in component.members.tolist()],
+            "members": [table.distinct_labels[row] for row in component.members.tolist()],
             "groups": sorted({table.groups[row] for row in component.members.tolist()} - {""}),
         }
         for component in result.components or (whole,)

@@ -94,13 +94,14 @@ def result_grids(analysis: Analysis, powers: dict[str, int], view: View) -> list
 
 def _members(table: Table, component: Component) -> str:
     """Their names by group while they are few, or else how many come from each group."""
-    groups: dict[str, list[str]] = {}
+    groups: dict[str, list[int]] = {}
     for row in component.members.tolist():
-        groups.setdefault(table.groups[row], []).append(table.labels[row])
+        groups.setdefault(table.groups[row], []).append(row)
     if len(component.members) <= NAMED_MEMBERS:
         parts = [
-            ", ".join(names) + ("" if group in ("", *names) else f" ({group})")
-            for group, names in groups.items()
+            ", ".join(table.distinct_labels[row] for row in rows)
+            + ("" if group in ("", *(table.labels[row] for row in rows)) else f" ({group})")
+            for group, rows in groups.items()
         ]
         return "; ".join(parts) or "none"
     sizes, ranked = Counter(table.groups), sorted(groups, key=lambda group: -len(groups[group]))

@@ -103,7 +103,7 @@ def comparisons(table: Table, inferences: Mapping[str, Inference]) -> Iterator[L
         plus, minus = table.errors()
         listed = tuple(
             (
-                table.labels[row],
+                table.distinct_labels[row],
                 Estimate(float(table.values[row]), float(minus[row]), float(plus[row])),
                 *(_row_tension(table, row, inference) for inference in inferences.values()),
             )
