@@ -35,6 +35,8 @@ def sheet(tmp_path):
         CSV.replace("name,value,stat,sys", "# Name,VALUE [m],Stat. (m),Syst"),
         CSV.replace("stat,sys", "stat. error,syst. error"),
         CSV.replace("stat,sys", "Statistical uncertainty,sys_err"),
+        CSV.replace("name,value,stat,sys", "Experiment,Result,Uncertainty (stat),Error (syst.)"),
+        "Result\n# Measurement, by year, source\n" + CSV.replace("name,value", "Source,Measurement (m)"),
         CSV.replace("\n", ",,\n").replace("0.25,,", "0.25,n/a,"),
         CSV.replace("\nB", "\nname,value,stat,sys,exclude\nB"),
         ",name,value,stat,sys,exclude\n0,Müller,1080.376,0.033,0.5,False\n1,B,-2.5,0.25,,True\n",
@@ -59,7 +61,25 @@ measurements:
     )
 
 
-@pytest.mark.parametrize("sides", ["plus,minus", "Plus (m),Minus (m)", "total error+,total error-"])
+@pytest.mark.parametrize(
+    ("content", "fields"),
+    [
+        ("Experiment,Value,Uncertainty\nA,1,2", "name: A"),
+        ("Experiment,Measurement,+/-\nA,1,2", "name: A"),
+        ("Experiment,Measurement,Value,Unc.\nG,A,1,2", "name: A, group: G"),
+        ("Experiment,name,group,value,σ\nE,A,G,1,2", "name: A, group: G, note: E"),
+        ("Reference,Lab,Year,Result,Uncertainty (%)\nPRL,A,2020,1,200", "name: A, note: PRL; 2020"),
+        ("# x,y,dy\n3,1,2", "x: 3"),
+    ],
+)
+def test_everyday_headings(sheet, table_from, content, fields):
+    table, expected = sheet(content), table_from(f"measurements: [{{value: 1, error: 2, {fields}}}]")
+    assert (contents(table), table.notes, table.x) == (contents(expected), expected.notes, expected.x)
+
+
+@pytest.mark.parametrize(
+    "sides", ["plus,minus", "Uncertainty +,Uncertainty -", "Plus (m),Minus (m)", "total error+,total error-"]
+)
 def test_bare_sides_are_those_of_the_total_error(sheet, table_from, sides):
     expected = table_from("measurements: [{value: 1, error: {plus: 0.2, minus: 0.1}}]")
     assert contents(sheet(f"value (m),{sides}\n1,0.2,-0.1\n")) == contents(expected)
@@ -123,7 +143,12 @@ def test_a_yaml_file_can_describe_the_sources_of_a_sheet(table_from, tmp_path):
         ("name,value,error\nA,1,1\nB,2,1\nAverage,1.5,0.7\n", "4:1: .*summary"),
         ("name,value,error\nA,1,1\nB,2,1\nWorld average,1.5,0.7\n", "4:1: .*summary"),
         ("name,value,error\nA,1,1\nB,2,1\nPDG 2024 avg.,1.5,0.7\n", "4:1: .*summary"),
-        ("Title\nx,y,dy\n1,1,1\n", "2:1: .*rename 'y' to value and 'dy' to error"),
+        ("Title\nx,mean,dy\n1,1,1\n", "2:1: .*rename 'mean' to value"),
+        ("value,result,error\n1,1,1\n", "1:7: .*'value' is given twice, the second time as 'result'"),
+        ("value,sigma,uncertainty\n1,1,1\n", "'error' is given twice"),
+        ("value,stat,uncertainty\n1,1,1\n", "cannot stand beside"),
+        ("value,std dev\n1,1\n", "unknown key"),
+        ("experiment,value,sys.a (group)\nA,1,1\nA,2,1\n", "no measurement has a group"),
         ("value,plus\n1,1\n", "needs both sides"),
         ("value (GeV),stat (MeV)\n1,1\n", "convert the column"),
         (b"PK\x03\x04\x00\x00", "not a text file"),

@@ -7,7 +7,7 @@ from itertools import islice
 from stavetool.read.cells import lines_of, read_cells
 from stavetool.read.decimal_marks import NumberStyle
 from stavetool.read.fields import Reader, unknown_key
-from stavetool.read.headings import DELIMITERS, find_header, heading_path, is_output, missing_header
+from stavetool.read.headings import DELIMITERS, find_header, is_output, missing_header, read_headings
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.read.numbers import shown
 from stavetool.read.rows import KEYS, UNNAMED_SOURCES
@@ -104,8 +104,8 @@ def _repeats(cells: list[Scalar], header: list[Scalar]) -> bool:
 def _columns(reader: Reader, headings: list[Scalar]) -> dict[int, _Column]:
     columns: dict[int, _Column] = {}
     seen = set()
-    for index, heading in enumerate(headings):
-        path, remark = heading_path(heading.text)
+    for index, (path, remark) in enumerate(read_headings(cell.text for cell in headings)):
+        heading = headings[index]
         column = _Column(path, remark, heading)
         named = column.source not in (None, path[0])
         if not heading.text:
@@ -113,8 +113,9 @@ def _columns(reader: Reader, headings: list[Scalar]) -> dict[int, _Column]:
         if path[0] not in KEYS or (len(path) > 1 and column.source is None) or (named and path[0] != "sys"):
             reader.error(heading, unknown_key(heading.text, (*KEYS, "sys.NAME")))
             column = _Column(("",), "", heading)
-        elif (spelling := tuple(map(str.lower, path))) in seen:
-            reader.error(heading, f"the column {shown(heading.text)} is given twice; keep one")
+        elif (spelling := tuple(map(str.lower, path))) in seen and path != ("note",):
+            cause = f"{shown('.'.join(path))} is given twice, the second time as {shown(heading.text)}"
+            reader.error(heading, f"the column {cause}; keep one")
             column = _Column(("",), "", heading)
         else:
             seen.add(spelling)
@@ -185,7 +186,9 @@ def _row(
             cell.text = reader.parsed(cell, style.plain) or "1"
             if column.remark == "%" and (column.source or key == "r") and not cell.text.endswith("%"):
                 cell.text += "%"
-        if not _put(
+        if key == "note" and isinstance(note := fields.get(key), Scalar):
+            fields[key] = Scalar(f"{note.text}; {cell.text}", note.line, note.column, True)
+        elif not _put(
             fields, ("sys", "sys", *column.path[1:]) if column.source == "sys" else column.path, cell
         ):
             reader.error(cell, "this uncertainty is given both whole and by sides; keep one")

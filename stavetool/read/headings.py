@@ -2,13 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from stavetool.read.cells import MAX_LINE, lines_of
 from stavetool.read.fields import OTHER_WORDS, standard_key
 from stavetool.read.numbers import shown, source_name
-from stavetool.read.rows import KEYS
+from stavetool.read.rows import KEYS, UNNAMED_SOURCES
 
 DELIMITERS = ",;\t|"
 
@@ -25,10 +25,43 @@ _LONE_SIDE = re.compile(r"(plus|minus)\s*($|[(\[])", re.IGNORECASE)
 _IN_WORDS = re.compile(
     r"^(?:(?:stat|sys|tot)[a-z]*(?:\.?[ _]+|\.?(?=err))(?:err|unc)[a-z]*|statistical|systematics?)", re.I
 )
+# Everyday headings, each with the keys that it may stand for. It takes the first that no other column has,
+# and those higher up choose first. `mean` is left out, as the error beside one may be a sample's spread.
+_EVERYDAY = {
+    word: keys
+    for keys, words in {
+        ("value",): "values, val, measured value, central value, result, estimate, y",
+        ("error",): "errors, err, uncertainty, uncertainties, unc, sigma, σ, ±, +/-, standard error, "
+        "standard uncertainty, dy, ey, yerr, y_err, y_error, sigma_y",
+        ("value", "name", "note"): "measurement",
+        ("name", "note"): "label, study",
+        ("name", "group", "note"): "experiment, collaboration, laboratory, lab",
+        ("note",): "notes, comment, comments, remark, remarks, year, date, method, doi",
+    }.items()
+    for word in words.split(", ")
+} | dict.fromkeys(("author", "authors", "source", "reference", "ref"), ("name", "note"))
+_VALUE_WORD = re.compile("|".join(rf"\b{word}\b" for word, keys in _EVERYDAY.items() if "value" in keys))
+
+Heading = tuple[tuple[str, ...], str]  # where a column's cells go in a measurement, and what is in brackets
 
 
-def heading_path(heading: str) -> tuple[tuple[str, ...], str]:
-    """Where the column's cells go in a measurement, and what the heading has in brackets."""
+def read_headings(typed: Iterable[str]) -> list[Heading]:
+    """What each column of a header holds."""
+    headings = list(map(_as_spelt, typed))
+    taken, meanings = {path[0] for path, _ in headings}, {}
+    for word, keys in _EVERYDAY.items():
+        if word in taken:
+            meanings[word] = next((key for key in keys if key not in taken), keys[-1])
+            taken.add(meanings[word])
+    for index, ((word, *rest), remark) in enumerate(headings):
+        key = meanings.get(word, word)
+        if key == "error" and source_name(remark) in UNNAMED_SOURCES:  # as in `error (stat)`
+            key, remark = source_name(remark), ""
+        headings[index] = (key, *rest), remark
+    return headings
+
+
+def _as_spelt(heading: str) -> Heading:
     spelt = re.sub(r"(?<=\w)[ ._]?([-+])(?=$| ?[(\[])", lambda sign: _SIDES[sign[1]], heading.strip())
     spelt = _IN_WORDS.sub(lambda words: source_name(words[0]), spelt)
     match = _HEADING.fullmatch("error." * bool(_LONE_SIDE.match(spelt)) + spelt) if len(spelt) < 200 else None
@@ -45,18 +78,21 @@ def _top_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _keys(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line.lstrip("#")], delimiter=delimiter, skipinitialspace=True))
-    return [heading_path(cell)[0][0] for cell in cells]
+    return [path[0] for path, _ in read_headings(cells)]
 
 
 def find_header(text: str) -> tuple[int, str] | None:
     """The index of the first line with a `value` column, and the delimiter that it uses."""
     for index, line in _top_lines(text):
-        if "value" in line.lower():
-            known = {}
+        if (plain := "value" in line.lower()) or _VALUE_WORD.search(line.lower()):
+            known, comment = {}, line.startswith("#")
             for delimiter in DELIMITERS:
-                if "value" in (keys := _keys(line, delimiter)):
-                    known[delimiter] = sum(key in KEYS for key in keys)
-            if known and (max(known.values()) > 1 or not line.startswith("#")):
+                keys = _keys(line, delimiter)
+                # A title or a comment may well hold such a word as "result", so that takes more to convince.
+                least = 1 + comment if plain else max(2, len(keys) * comment)
+                if "value" in keys and (count := sum(key in KEYS for key in keys)) >= least:
+                    known[delimiter] = count
+            if known:
                 return index, max(known, key=known.__getitem__)
     return None
 
