@@ -38,7 +38,6 @@ def sheet(tmp_path):
         CSV.replace("name,value,stat,sys", "Experiment,Result,Uncertainty (stat),Error (syst.)"),
         "Result\n# Measurement, by year, source\n" + CSV.replace("name,value", "Source,Measurement (m)"),
         CSV.replace("\n", ",,\n").replace("0.25,,", "0.25,n/a,"),
-        CSV.replace("\nB", "\nname,value,stat,sys,exclude\nB"),
         ",name,value,stat,sys,exclude\n0,Müller,1080.376,0.033,0.5,False\n1,B,-2.5,0.25,,True\n",
         "name;value;stat (%);exclude\nMüller;1080,376 ± 0,033 ± 0,5;;\nB;-2,5;10;x\n",
     ],
@@ -99,6 +98,28 @@ def test_a_possible_summary_row_gets_a_warning(tmp_path, rows, lines):
     path = write(tmp_path / "a.csv", f"name,value,error,exclude\nA,1,1,\nB,2,1,\n{rows}\n")
     (document,) = read_documents([str(path)])
     assert document.table and [each.place.line for each in document.diagnostics] == lines
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("name,value,error", "name,value,error"),
+        ("name,value,error", ",,\nName,Value,Error"),
+        ("name,value,error", "\nWidth,,\nname,value,error"),
+        ("name,value,error", "# Width\nExperiment,Uncertainty,Result"),
+        ("# name,value,error", "# name,value,error"),
+        ("quantity,value (GeV),error", "quantity,value (MeV),error"),
+    ],
+)
+def test_a_second_table_is_refused_at_its_header(sheet, first, second):
+    with pytest.raises(InputError, match=r"second header.*quantity column") as caught:
+        sheet(f"{first}\nA,10,1\nB,11,1\n{second}\nA,2,0.1\n")
+    assert [problem.place.line for problem in caught.value.diagnostics] == [4 + second.count("\n")]
+
+
+def test_a_header_may_repeat_where_the_rows_name_their_quantity(sheet):
+    table = sheet("name,quantity,value,error\nValue,mass,10,1\n\nName,Quantity,Value,Error\nA,width,2,1\n")
+    assert table.quantities == ("mass", "width")
 
 
 def test_a_sheet_in_another_unit_than_its_yaml_file_gets_a_warning(tmp_path):

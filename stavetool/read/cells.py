@@ -25,13 +25,15 @@ def read_cells(reader: Reader, text: str, start: int, delimiter: str) -> list[li
     typed: list[str] = []  # the lines of the row that is being parsed
 
     def feed() -> Iterator[str]:
-        for index, line in enumerate(islice(lines_of(text), start, None)):
+        header = ""
+        for line in islice(lines_of(text), start, None):
             if len(line) > MAX_LINE:
                 raise csv.Error(f"the line is over the limit of {MAX_LINE:,} characters")
+            header = header or line
+            if line == header:  # which may look like a comment, here and where it is repeated
+                line = line.lstrip("#")
             # A comment may hold a stray quotation mark, so the parser never sees one.
-            typed.append(
-                line.lstrip("#") if not index else "\n" if not typed and _COMMENT.match(line) else line
-            )
+            typed.append("\n" if not typed and _COMMENT.match(line) else line)
             yield typed[-1]
 
     rows: list[list[Scalar]] = []

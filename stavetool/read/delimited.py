@@ -56,7 +56,8 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
     start, delimiter = header
     records = read_cells(reader, text, start, delimiter)
     columns = _columns(reader, records[0] if records else [])
-    body = [cells for cells in records[1:] if not _repeats(cells, records[0])]
+    if (body := _one_table(reader, records, columns)) is None:
+        return Sheet([], Mapping([], 1, 1))
     numeric = {index for index, column in columns.items() if column.path[0] not in _TEXT_KEYS}
     style = NumberStyle([c.text for cells in body for i, c in enumerate(cells) if i in numeric], delimiter)
     rows: list[Node] = [_row(reader, cells, columns, len(records[0]), style) for cells in body]
@@ -94,11 +95,24 @@ def _question_summary(reader: Reader, row: list[Scalar], columns: dict[int, _Col
         report(label, f"{shown(label.text)} looks like a summary of the rows above; {mend}")
 
 
-def _repeats(cells: list[Scalar], header: list[Scalar]) -> bool:
-    """Files that were joined end to end repeat their header."""
-    return all(
-        cell.text.lower() == heading.text.lower() for cell, heading in zip(cells, header, strict=False)
-    )
+def _one_table(
+    reader: Reader, records: list[list[Scalar]], columns: dict[int, _Column]
+) -> list[list[Scalar]] | None:
+    """The rows under the header, or None if a further header may start a table of something else."""
+    at = {column.path[0]: index for index, column in columns.items()}
+    body, several, value = [], False, at.get("value", 0)
+    for cells in records[1:]:
+        worded = value < len(cells) and cells[value].text[:1].isalpha()
+        headings = read_headings(cell.text for cell in cells) if worded else []
+        if not headings or headings[value][0][0] not in KEYS or ("value",) not in dict(headings):
+            body.append(cells)
+        # Where each row names its quantity, files that were joined end to end leave no doubt.
+        elif "quantity" not in at or headings != read_headings(cell.text for cell in records[0]):
+            cause = "this is a second header, so the rows below may measure something else"
+            mend = "keep one table in each file, or add a quantity column, or delete the repeated header"
+            reader.error(cells[0], f"{cause}; {mend}")
+            several = True
+    return None if several else body
 
 
 def _columns(reader: Reader, headings: list[Scalar]) -> dict[int, _Column]:
