@@ -117,6 +117,45 @@ def test_a_second_table_is_refused_at_its_header(sheet, first, second):
     assert [problem.place.line for problem in caught.value.diagnostics] == [4 + second.count("\n")]
 
 
+NAMED = "name,value,error,exclude\nA,10.2,0.4\nB,9.8,0.3\nC,10.0,0.5\n"  # 9.95449 ± 0.216366
+UNNAMED = "value,error\n10.2,0.4\n9.8,0.3\n10.0,0.5\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "severity"),
+    [
+        (NAMED + ",9.95,0.22", "error"),
+        (NAMED + ",10.0,0.2", "error"),
+        (NAMED + ",9.95(22)", "error"),
+        (NAMED + ",9.95,2.2%", "error"),
+        (NAMED + ",9.95448634590377,0.21636553379238566", "error"),
+        (NAMED + "D,20,0.1,true\n,9.95,0.22", "error"),
+        ((NAMED + ",9.95,0.22").replace(",", ";").replace(".", ","), "error"),
+        ("value,stat,sys\n10,3,4\n12,3,4\n11.0,2.1,2.8", "error"),
+        (UNNAMED + "9.954,0.216", "error"),
+        ("value,error\n10.2,0.6\n9.8,0.6\n10.0,0.4", "warning"),
+        (UNNAMED + "10.0,0.2", None),
+        (NAMED + "Mittelwert,9.95,0.22", "warning"),
+        (NAMED + "LEP average,9.95,0.22", "warning"),
+        (NAMED + "D,10.0,0.2", None),
+        (NAMED + ",9.95,0.22,false", None),
+        (NAMED + ",9.95,0.22,true", None),
+        (NAMED + ",9.96,0.22", None),
+        (NAMED + ",9.95,0.20", None),
+        ("value,error\n10,1\n12,5\n10,1", None),
+        ("x,value,error\n1,10,2\n2,12,2\n3,11.0,1.4", None),
+        ("quantity,value,error\np,10,2\np,12,2\nq,11.0,1.4", None),
+    ],
+)
+@pytest.mark.parametrize("entry", ["a.csv", "a.yaml"])
+def test_a_last_row_that_is_the_mean_of_the_others(tmp_path, content, severity, entry):
+    write(tmp_path / "a.csv", content)
+    write(tmp_path / "a.yaml", "measurements: {file: a.csv}")
+    (document,) = read_documents([str(tmp_path / entry)])
+    found = [(each.severity, each.place.line, "summary" in each.message) for each in document.diagnostics]
+    assert found == ([(severity, content.count("\n") + 1, True)] if severity else [])
+
+
 def test_a_header_may_repeat_where_the_rows_name_their_quantity(sheet):
     table = sheet("name,quantity,value,error\nValue,mass,10,1\n\nName,Quantity,Value,Error\nA,width,2,1\n")
     assert table.quantities == ("mass", "width")

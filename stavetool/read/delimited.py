@@ -7,6 +7,7 @@ from itertools import islice
 from stavetool.read.cells import lines_of, read_cells
 from stavetool.read.decimal_marks import NumberStyle
 from stavetool.read.fields import Reader, unknown_key
+from stavetool.read.footers import SUMMARY_MEND
 from stavetool.read.headings import DELIMITERS, find_header, is_output, missing_header, read_headings
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.read.numbers import shown
@@ -62,7 +63,8 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
     style = NumberStyle([c.text for cells in body for i, c in enumerate(cells) if i in numeric], delimiter)
     rows: list[Node] = [_row(reader, cells, columns, len(records[0]), style) for cells in body]
     for cells in body[2:]:
-        _question_summary(reader, cells, columns, last=cells is body[-1])
+        if not _settle_summary(reader, cells, columns, last=cells is body[-1]) and cells is body[-1]:
+            reader.footers.add(rows[-1])
     top = Scalar("", start + 1, 1)
     if not rows and not reader.failed:
         reader.error(top, "there are no measurements under the header; add some")
@@ -81,18 +83,19 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
     return Sheet(rows, _mapping(document, top), unit.text)
 
 
-def _question_summary(reader: Reader, row: list[Scalar], columns: dict[int, _Column], *, last: bool) -> None:
-    """A spreadsheet often ends with a row that sums up the others, and that is no measurement."""
+def _settle_summary(reader: Reader, row: list[Scalar], columns: dict[int, _Column], *, last: bool) -> bool:
+    """A spreadsheet often ends with a row that sums up the others. Whether this row's text decides that."""
     cells = {columns[index].path[0]: cell for index, cell in enumerate(row) if index in columns and cell.text}
     label = next((cells[key] for key in (_TEXT_KEYS if last else ("name",)) if key in cells), None)
     if label is None or "exclude" in cells:
-        return
+        return "exclude" in cells
     certain = _SUMMARY.fullmatch(label.text)
     # "LEP average" is as likely to be an input, so it gets no more than a warning.
     if certain or (last and label is cells.get("name") and _PERHAPS_SUMMARY.search(label.text)):
-        mend = "remove the row, or set its exclude to true or false"
         report = reader.error if certain and last else reader.warn
-        report(label, f"{shown(label.text)} looks like a summary of the rows above; {mend}")
+        report(label, f"{shown(label.text)} looks like a summary of the rows above; {SUMMARY_MEND}")
+        return True
+    return False
 
 
 def _one_table(

@@ -13,6 +13,7 @@ from stavetool.read import delimited, numbers
 from stavetool.read.expectations import read_expectations
 from stavetool.read.fields import Entries, Reader
 from stavetool.read.files import File
+from stavetool.read.footers import question_footer
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.read.parameters import model_parameters, read_parameters, read_reference
 from stavetool.read.rows import Rows
@@ -138,6 +139,7 @@ def _table(reader: Reader, file: File, root: Node, fields: dict[str, Node], titl
         reader.error(fields["measurements"], "every measurement is excluded; keep at least one")
     if not reader.failed:
         validate(table)
+        question_footer(rows, table)
     return table
 
 

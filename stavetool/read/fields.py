@@ -57,6 +57,7 @@ class Reader:
     problems: list[Diagnostic] = field(default_factory=list)
     included: list[File] = field(default_factory=list)  # the other files that the document names
     incomplete: set[Node] = field(default_factory=set)  # a sheet's rows that lost cells to a reported fault
+    footers: set[Node] = field(default_factory=set)  # a sheet's last row, while it may yet prove a summary
 
     def place(self, node: Node) -> Place:
         return Place(self.path, node.line, node.column)
