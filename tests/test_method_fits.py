@@ -10,6 +10,7 @@ from scipy import optimize, stats
 
 import stavetool
 from stavetool import Constraint, FitError, InputError, Parameter, Prior, Table, combine, with_model
+from stavetool.table import Reference
 
 X = np.linspace(0.5, 5, 10)
 NOISE = np.random.default_rng(3).normal(size=10)
@@ -238,3 +239,25 @@ def test_the_posterior_of_a_peak_keeps_to_one_sign_of_its_width():
     table = points(y, "a*exp(-0.5*((x - m)/s)^2) + b", x=x, stat=10)
     posterior, fit = (combine(table, method).parameters["s"] for method in ("bayes", "chi2"))
     assert (posterior.value, posterior.error) == approx((fit.value, fit.error), abs=0.2 * fit.error)
+
+
+@pytest.mark.parametrize("r", [0, 1e-3])
+@pytest.mark.parametrize(
+    ("prior", "shape", "tolerance"),
+    [
+        (Prior("normal", (0.5, 0.2)), stats.norm(0.5, 0.2), 0.05),
+        (Prior("exponential", (0.1,)), stats.expon(scale=0.1), 0.4),
+        (Prior("uniform", (0, 1)), stats.uniform(0, 1), 0.5),
+    ],
+)
+def test_a_far_reference_is_judged_with_the_prior(prior, shape, tolerance, r):
+    table = replace(
+        Table.from_arrays([0.5, 1.5], error=1, r=r),
+        parameters=(Parameter("mu", prior=prior, min=0),),
+        reference=Reference("theory", 2.2, 0.2),
+    )
+    grid = np.linspace(0, 5, 50_001)
+    posterior = shape.pdf(grid) * np.exp(-((grid - 1) ** 2))
+    tail = posterior @ stats.norm.sf(2.2, grid, 0.2) / posterior.sum()
+    (listing,) = (entry for entry in stavetool.analyse(table, "bayes").listings if entry.key == "reference")
+    assert listing.rows[0][-1] == approx(stats.norm.isf(tail), abs=tolerance)

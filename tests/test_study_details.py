@@ -105,6 +105,8 @@ def test_the_scale_factor_widens_all_that_predicts_an_excluded_measurement(rho, 
     variance = covariance[4, 4] - 2 * predictor @ shared + scale**2 * predictor @ inner @ predictor
     assert row["pdg"] == approx((values[4] - predictor @ values[:4]) / np.sqrt(variance), rel=1e-5)
     assert scale > 3 and abs(row["pdg"]) < 0.7 * abs(row["chi2"])
+    (tolerant,) = analyse(table, "chi2", exclude="E", tolerance=scale).listings[0].to_dict()
+    assert tolerant["chi2"] == approx(row["pdg"], rel=1e-5)
 
 
 @pytest.mark.parametrize("error", [0, 0.4])

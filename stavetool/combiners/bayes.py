@@ -11,10 +11,10 @@ from stavetool.combiners.protocol import Combiner, Inference, correlation_of, es
 from stavetool.errors import Diagnostic, FitError, InputError
 from stavetool.numerics.chain_summary import Convergence, Density, convergence
 from stavetool.numerics.distributions import normal_log_tail, significance
+from stavetool.numerics.intervals import extents
 from stavetool.numerics.likelihood import Likelihood, Points, norms
-from stavetool.numerics.priors import Priors
+from stavetool.numerics.priors import Priors, with_priors
 from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.profile import constant, intervals
 from stavetool.numerics.sampling import Chains
 from stavetool.numerics.search import search
 from stavetool.options import Options
@@ -45,27 +45,27 @@ def _unmirrored(table: Table, problem: Problem, theta: Floats) -> tuple[Table, l
     """Keep to one sign of a parameter such as a width, whose posterior would be two mirror images."""
     if problem.model is None:
         return table, []
-    with np.errstate(all="ignore"):
-        residuals = problem.residual_values(np.vstack([theta, theta * (1 - 2 * np.eye(len(theta)))]))
-    same = (residuals[1:] == residuals[0]).all(1) & (theta != 0)
+    same = problem.ignores_sign(theta)
     signs = {name: value for name, value, even in zip(problem.names, theta, same, strict=True) if even}
     free = [p for p in table.parameters if p.name in signs and p.prior.kind == "flat" and p.min == -p.max]
     halves = {p.name: replace(p, min=0.0) if signs[p.name] > 0 else replace(p, max=0.0) for p in free}
     return replace(table, parameters=tuple(halves.get(p.name, p) for p in table.parameters)), list(halves)
 
 
-def _refuse_plateau(priors: Priors, guide: Likelihood, modes: Points) -> None:
-    flat = np.setdiff1d(np.arange(len(priors.parameters)), priors.proper)
-    if guide.problem.linear_parameters.all() or not len(flat):
-        return
-    for index, pieces in zip(flat.tolist(), intervals(guide, modes, constant(PLATEAU), flat), strict=True):
-        if math.isinf(pieces[0][0]) or math.isinf(pieces[-1][1]):
-            parameter = priors.parameters[index]
+def _widths(priors: Priors, guide: Likelihood, modes: Points) -> Floats:
+    """The range beyond which each parameter of a nonlinear model is all but ruled out. It must have one."""
+    if not guide.problem.curved:
+        return np.full(len(priors.parameters), np.inf)
+    ends = extents(guide, modes, PLATEAU)
+    for index, parameter in enumerate(priors.parameters):
+        if index not in priors.proper and np.isinf(ends[index]).any():
             message = (
                 f"the posterior is improper: the likelihood levels off as {parameter.name} goes to "
-                f"{'-' * math.isinf(pieces[0][0])}infinity, and its prior is flat; give it bounds or a prior"
+                f"{'-' * math.isinf(ends[index, 0])}infinity, and its prior is flat; "
+                "give it bounds or a prior"
             )
             raise InputError(Diagnostic(message, parameter.place or guide.problem.table.place))
+    return np.asarray(ends[:, 1] - ends[:, 0])
 
 
 def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
@@ -142,7 +142,7 @@ class _Posterior(Inference):
         return Band(x, middle, middle - low, high - middle)
 
     def tension(self, wider: Problem, row: int) -> float:
-        """The posterior predictive tail or, where the draws cannot give it, the likelihood's verdict."""
+        """The posterior predictive tail or, where the draws cannot give it, the rise in the log posterior."""
         pulls = self.surprises(wider, row)[0]
         pulls = pulls * np.sign(np.median(pulls))
         tails = np.exp([normal_log_tail(abs(pull)) for pull in pulls.tolist()])
@@ -152,12 +152,8 @@ class _Posterior(Inference):
         gaussian = covariance.blocks[row] not in covariance.blocks[covariance.part_rows]
         if gaussian and tails.sum() > 20 * tails.max():
             return significance(math.log(tails.mean()))
-        if len(covariance.nu) or self.problem.bounded:
-            inference: Inference = gvm.combine(
-                self.problem.table, replace(self.options, interval="toys")
-            ).inference
-            return inference.tension(wider, row)
-        return float(pulls.mean() / np.hypot(1, pulls.std()))
+        without = search(Likelihood(with_priors(self.problem), uncertain=True)).q[0]
+        return gvm.tension_of_row(with_priors(wider), row, without, replace(self.options, interval="toys"))
 
 
 def combine(table: Table, options: Options) -> Result:
@@ -165,9 +161,8 @@ def combine(table: Table, options: Options) -> Result:
     table, mirrored = _unmirrored(table, priors.problem, modes.theta[0])
     if mirrored:
         priors, guide, modes = self_consistent(table, options.asymmetric, _modes)
-    _refuse_plateau(priors, guide, modes)
     problem = priors.problem
-    chains = Chains(problem, priors, guide, modes, options.seed)
+    chains = Chains(problem, priors, guide, modes, _widths(priors, guide, modes), options.seed)
     offsets, state = _sample(chains, options)
     samples = chains.theta(offsets)
     draws = samples.reshape(-1, len(problem.names))

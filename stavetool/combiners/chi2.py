@@ -15,6 +15,7 @@ def chi2_result(table: Table, options: Options, tolerance: float) -> Result:
     """Remembered, since gvm without r and gmm with one component give the same."""
     likelihood, minima = fit_chi2(table, options.asymmetric)
     fit = Profiled(likelihood, minima, options, (options.sigmas * tolerance) ** 2)
+    fit.scale = tolerance
     return Result(
         fit.estimates,
         goodness(minima.q[0], likelihood.problem.dof),

@@ -35,7 +35,8 @@ class _Ladder:
             )
         affordable = int(np.clip(1500 / math.sqrt(rows * size), 8, 40))
         self.mixtures = [self.fitter.single]
-        known = problem.known_minima.get("gmm", [])
+        memory = {} if problem.known_minima is None else problem.known_minima
+        known = memory.get("gmm", [])
         self.mixtures += [self.fitter.refitted(mixture) for mixture in known[1:]]
         while not known and len(self.mixtures) < (options.components or min(supported, affordable)):
             last = self.mixtures[-1]
@@ -46,7 +47,7 @@ class _Ladder:
             if not options.components and all(score[-1] > score[-2] for score in self.scores().values()):
                 break
         if any(source.follows_fit for source in problem.table.sources):
-            problem.known_minima["gmm"] = self.mixtures
+            memory["gmm"] = self.mixtures
         self.capped = not options.components and self.choice() == affordable < supported
 
     def scores(self) -> dict[str, Floats]:

@@ -33,17 +33,22 @@ def _equivalent(toys: Toys, observed: float, options: Options) -> calibration.Ca
     return calibration.Calibrated(observed * factor, 0.0, 0)
 
 
+def tension_of_row(wider: Problem, row: int, without: float, options: Options) -> float:
+    """In sigmas, the rise in q from one row, calibrated like an interval. `without` is q before it came."""
+    likelihood = Likelihood(wider, uncertain=True)
+    tied = search(likelihood)[:1]
+    detach = np.eye(1, len(wider.covariance), row)
+    if (wider.covariance.blocks == wider.covariance.blocks[row]).sum() > 1:  # the row changes the parts
+        without = search(Likelihood(wider, uncertain=True, extra=1e14 * detach[0])).q[0]
+    rise = max(tied.q[0] - without, 0)
+    if likelihood.parts:
+        rise = _equivalent(toys_at(likelihood, tied, len(wider.names), detach), rise, options).value
+    return math.sqrt(max(rise, 0))
+
+
 class _Profiled(Profiled):
     def tension(self, wider: Problem, row: int) -> float:
-        """The rise in q from the further row, calibrated like an interval."""
-        likelihood = Likelihood(wider, uncertain=True)
-        tied = search(likelihood)[:1]
-        detach = np.eye(1, len(wider.covariance), row)
-        without = self.minima.q[0]
-        if (wider.covariance.blocks == wider.covariance.blocks[row]).sum() > 1:  # the row changes the parts
-            without = search(Likelihood(wider, uncertain=True, extra=1e14 * detach[0])).q[0]
-        toys = toys_at(likelihood, tied, len(wider.names), detach)
-        return math.sqrt(max(_equivalent(toys, max(tied.q[0] - without, 0), self.options).value, 0))
+        return tension_of_row(wider, row, self.minima.q[0], self.options)
 
 
 def _goodness(

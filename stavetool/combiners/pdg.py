@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -18,31 +17,6 @@ from stavetool.results import Estimate, Result
 from stavetool.table import Floats, Table
 
 LEFT_OUT = 1e30  # a variance that takes a row out of a χ²
-
-
-class _Scaled(Inference):
-    """Comparisons in which S widens all that the inputs say of a further row, not only the result."""
-
-    scale = 1.0
-
-    def surprises(self, wider: Problem, row: int) -> tuple[Floats, Floats]:
-        """A correlated row is predicted by the result, and by the inputs' residuals about it."""
-        pulls, errors = super().surprises(wider, row)
-        given = wider.covariance.quoted.solve(np.eye(1, len(wider.covariance), row)[None])[0, 0]
-        precision = float(given[row])
-        with np.errstate(all="ignore"):
-            jacobian = wider.residuals(wider.inward(self.problem.outward(self.means)))[1][0]
-        levers = self.spreads[0].T @ (jacobian * (self.problem.unit / wider.unit)[:, None]) / self.scale
-        levers *= given / math.sqrt(precision)
-        # Variances with the errors as quoted, in units of the row's own given the others.
-        of_result = float((levers[:, row] ** 2).sum())
-        of_residuals = max(precision - 1 - float((np.delete(levers, row, 1).sum(1) ** 2).sum()), 0)
-        excess = (self.scale**2 - 1) * (of_result + of_residuals)
-        return pulls, np.sqrt((errors / self.scale) ** 2 + excess)
-
-
-class _ScaledProfile(_Scaled, Profiled):
-    pass
 
 
 def _scale_factor(chi2: float, dof: int) -> float:
@@ -95,9 +69,9 @@ def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
     result = _result(
         {problem.names[0]: estimate_from(problem, 0, mean, [piece])}, chi2, problem.dof, scale, notes
     )
-    fit = cast(_Scaled, _Scaled.of(problem, options, result))
+    fit = Inference.of(problem, options, result)
     if not problem.lower[0] <= piece[0] <= piece[1] <= problem.upper[0]:
-        fit = _ScaledProfile(*least_squares(problem), options, (scale * options.sigmas) ** 2)
+        fit = Profiled(*least_squares(problem), options, (scale * options.sigmas) ** 2)
         result = replace(
             result,
             parameters=fit.estimates,
@@ -121,7 +95,7 @@ def combine(table: Table, options: Options) -> Result:
     if not problem.bounded and all(len(estimate.intervals) == 1 for estimate in plain.values()):
         stretched = zip(minima.theta[0], scale / problem.unit, plain.values(), strict=True)
         pieces = [[(value - factor * e.minus, value + factor * e.plus)] for value, factor, e in stretched]
-    fit = _ScaledProfile(likelihood, minima, options, (scale * options.sigmas) ** 2, pieces)
+    fit = Profiled(likelihood, minima, options, (scale * options.sigmas) ** 2, pieces)
     fit.scale = scale
     result = _result(fit.estimates, chi2, problem.dof, scale, fit.notes())
     return replace(result, correlation=fit.correlation, inference=fit)

@@ -14,10 +14,12 @@ from stavetool.combiners.protocol import (
     estimate_from,
 )
 from stavetool.numerics.descent import descend
+from stavetool.numerics.intervals import Pieces, constant, intervals, within_reach
 from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.profile import Pieces, Threshold, constant, intervals, profile, within_reach
+from stavetool.numerics.profile import profile
 from stavetool.numerics.search import least_squares
+from stavetool.numerics.walks import Threshold
 from stavetool.options import Options
 from stavetool.results import Contour, Curve, Estimate
 from stavetool.table import Floats, Table
@@ -66,7 +68,13 @@ class Profiled(Inference):
         )
 
     def notes(self) -> tuple[str, ...]:
-        return interval_notes(self.problem, self.estimates)
+        notes = interval_notes(self.problem, self.estimates)
+        if (gain := self.likelihood.degenerate_gain) > 0.05:
+            notes += (
+                f"A degenerate curve, with parameters that are not determined, lowers χ² by {gain:.1f}. "
+                "It is left out; bounds would rule it out.",
+            )
+        return notes
 
     def curve(self, index: int) -> Curve:
         values = self.minima.theta[self.minima.q < self.minima.q[0] + 6, index]
@@ -128,6 +136,11 @@ def interval_notes(problem: Problem, estimates: Mapping[str, Estimate]) -> tuple
         estimate = estimates[parameter.name]
         which = f"The interval of {parameter.name}" if len(estimates) > 1 else "The interval"
         low, high = estimate.intervals[0][0], estimate.intervals[-1][1]
+        if len(estimate.intervals) == 2 and math.isinf(low) and math.isinf(high):
+            notes.append(
+                f"{which} passes through infinity: the data only rule out the gap between its pieces."
+            )
+            continue
         if len(estimate.intervals) > 1:
             notes.append(
                 f"{which} has {len(estimate.intervals)} pieces: the likelihood has minima of similar depth."

@@ -62,6 +62,8 @@ class Inference:
     Methods that know better than that override what they can.
     """
 
+    scale = 1.0  # the factor by which the method has widened its errors, as the PDG's S does
+
     def __init__(
         self,
         problem: Problem,
@@ -161,9 +163,18 @@ class Inference:
             theta = wider.inward(self.problem.outward(self.means))
             residuals, jacobian = wider.residuals(theta)
         given = wider.covariance.quoted.solve(np.eye(1, len(wider.covariance), row)[None])[0, 0]
-        given /= math.sqrt(given[row])
-        slopes = (jacobian @ given * self.problem.unit / wider.unit)[:, None]
-        return residuals @ given, norms((slopes @ self.spreads)[:, 0])
+        precision = float(given[row])
+        given /= math.sqrt(precision)
+        jacobian = jacobian * (self.problem.unit / wider.unit)[:, None]
+        errors = norms(((jacobian @ given)[:, None] @ self.spreads)[:, 0])
+        if self.scale != 1:
+            # The inputs' residuals help to predict a correlated row, and the scale widens their part too.
+            levers = self.spreads[0].T @ jacobian[0] * given / self.scale
+            of_result = float((levers[:, row] ** 2).sum())
+            of_residuals = max(precision - 1 - float((np.delete(levers, row, 1).sum(1) ** 2).sum()), 0)
+            excess = (self.scale**2 - 1) * (of_result + of_residuals)
+            errors = np.sqrt(np.maximum((errors / self.scale) ** 2 + excess, 0))
+        return residuals @ given, errors
 
     def tension(self, wider: Problem, row: int) -> float:
         """In sigmas, how far the result is from a further row, which `wider` has and the fit had not."""

@@ -13,6 +13,8 @@ from stavetool.table import Floats
 
 Instruction = float | str | Function
 
+SHAKE = 256  # in units of the last place
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -64,6 +66,23 @@ class Model:
         if not all(self.linear) and np.isnan(np.vdot(jacobian, jacobian)):
             self._take_limits(theta, values, jacobian)
         return values, jacobian
+
+    def rounding(self, theta: Floats) -> Floats:
+        """(B, N): about how far rounding has moved the values, which is far where large terms cancel."""
+        return (self._owned(self._shaken.run(_columns(theta))[0], len(theta)) - self.values(theta)) / SHAKE
+
+    @cached_property
+    def _shaken(self) -> Program:
+        return self._values.shaken(SHAKE * 2.0**-53)
+
+    @cached_property
+    def _phases(self) -> Program:
+        waves = (np.sin, np.cos, np.tan)
+        return self._tape.compile([slots[0] for _, function, slots in self._operations if function in waves])
+
+    def phases(self, theta: Floats) -> list[Floats]:
+        """(B, N) for each sine, cosine or tangent that the parameters move: its argument."""
+        return [np.broadcast_to(u, (len(theta), self._size)) for u in self._phases.run(_columns(theta))]
 
     def _take_limits(self, theta: Floats, values: Floats, jacobian: Floats) -> None:
         """Mend 0·∞ in the chain rule, as in sqrt(a*x) at x = 0: there the value does not move."""

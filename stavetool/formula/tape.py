@@ -1,5 +1,6 @@
 """A list of NumPy calls, with constants folded and repeated work shared while it is recorded."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,18 @@ class Program:
 
     def replacing(self, functions: Mapping[Function, Function]) -> "Program":
         steps = [(functions.get(f, f), first, second, result) for f, first, second, result in self.steps]
+        return Program(self.registers, steps, self.outputs)
+
+    def shaken(self, size: float) -> "Program":
+        """The same calls, each wrong by its own share of this relative size."""
+
+        def off_by(function: Function, factor: float) -> Function:
+            return lambda *arguments: function(*arguments) * factor
+
+        steps = [
+            (off_by(f, 1 + size * (1 + math.cos(2.4 * index) / 2)), first, second, result)
+            for index, (f, first, second, result) in enumerate(self.steps)
+        ]
         return Program(self.registers, steps, self.outputs)
 
 

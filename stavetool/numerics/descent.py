@@ -45,6 +45,7 @@ class _Race:
     deadline: int
     iterations: int
     grace: int
+    curved: bool
 
     def given_up(self, lanes: _Lanes, step: _Step, finished: Flags, iteration: int) -> Flags:
         """The lanes that are joining the best one, or have no prospect of coming near its q in time."""
@@ -56,6 +57,8 @@ class _Race:
             )
         behind = here.q - self.leader.q[0]
         near = norms((step.theta - self.leader.theta) @ self.leader.root[0].T) < 1
+        if self.curved:  # a leader on its way to infinity has errors so large that all seems near
+            near &= (step.theta * self.leader.theta >= 0).all(1)
         prospect = (self.deadline - iteration) * np.minimum(step.promised, 0.1 * step.remaining)
         hopeless = (behind - prospect > RACE_MARGIN) | (iteration > self.deadline + 20)
         behind[lanes.index < FAVOURITES] = 0
@@ -172,7 +175,7 @@ def _descend(
         index, here, solved, free, column_sizes(here.root), zeros, zeros + 1, creases, 0 * strain, zeros > 0
     )
     result: Points | None = None
-    race = None if grace is None else _Race(here.lowest(), iterations, iterations, grace)
+    race = None if grace is None else _Race(here.lowest(), iterations, iterations, grace, problem.curved)
     for iteration in range(iterations):
         step, here = _propose(likelihood, lanes, iteration % 3 == 2), lanes.here
         noise = 1e-14 * here.q + problem.rounding * (np.sqrt(np.abs(here.q)) + problem.rounding)
@@ -187,7 +190,9 @@ def _descend(
             finished |= race.given_up(lanes, step, finished, iteration)
         if finished.any():
             here.converged = (settled | stuck & ~lanes.walled) & np.isfinite(here.q)
-            # The last step is too small to need checking.
+            # The last step is too small to need checking, unless it goes far along a flat valley.
+            if problem.curved:
+                settled &= (np.abs(step.theta - here.theta) <= 0.01 * np.abs(here.theta)).all(1)
             here.theta[settled], here.q[settled] = step.theta[settled], (here.q - step.promised)[settled]
             if result is None:
                 result = here
@@ -223,4 +228,23 @@ def descend(
         done = [
             _descend(likelihood, theta[c], strain[c], free[c], tolerance, iterations, grace) for c in chunks
         ]
-    return done[0] if len(done) == 1 else Points.join(*done)
+        found = done[0] if len(done) == 1 else Points.join(*done)
+        # Far along an asymptote large terms cancel, and their rounding errors would fit the data's noise.
+        if likelihood.problem.curved and not likelihood.walls_off_blur:
+            lost = (likelihood.problem.blur(found.theta) > 1) & np.isfinite(found.q)
+            if lost.any():
+                again = (theta[lost], strain[lost], free[lost])
+                found[lost] = descend(
+                    likelihood.wary(),
+                    *again,
+                    tolerance=tolerance,
+                    iterations=min(iterations, 30),
+                    grace=grace,
+                )
+    return found
+
+
+def with_best_linear(likelihood: Likelihood, theta: Floats, free: Flags | bool = True) -> Points:
+    """The points with only their linear parameters fitted. From 0, since any other start can overflow."""
+    moving = likelihood.problem.linear_parameters & free
+    return descend(likelihood, np.where(moving, 0.0, theta), None, moving, iterations=2)

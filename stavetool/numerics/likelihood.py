@@ -1,5 +1,6 @@
 """−2 ln L at a batch of points, with the least-squares system that describes it nearby."""
 
+from copy import copy
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -101,11 +102,19 @@ class Likelihood:
         self.parts = GammaVariance(covariance, extra is None) if uncertain and len(covariance.nu) else None
         self.iterative = self.parts is not None and not self.parts.exact
         self.quadratic = problem.linear and self.parts is None
-        self.separable = bool(problem.linear_parameters.any() and not problem.linear_parameters.all())
+        self.separable = problem.curved and bool(problem.linear_parameters.any())
+        self.walls_off_blur = False
+        self.degenerate_gain = 0.0  # how far below its best true minimum a search saw a degenerate curve
         self.strain_count = len(covariance.nu) if self.parts else 0
         self._precision = None if self.parts else covariance.inverse(extra=extra)
         solve = covariance.cost if self.parts else len(covariance)
         self.cost = solve * (1 + len(problem.names) / 2) * (1 if problem.model is None else 2)
+
+    def wary(self) -> Self:
+        """The same likelihood, but infinite where rounding blurs the formula. It is slower."""
+        twin = copy(self)
+        twin.walls_off_blur = True
+        return twin
 
     def scales(self, strain: Floats) -> Floats | None:
         return None if self.parts is None else self.parts.rest * (1 + strain)
@@ -122,6 +131,8 @@ class Likelihood:
         usable = np.abs(residuals).max(1) < 1e45
         if not self.problem.linear or self.problem.model is not None:
             usable &= np.abs(jacobian).max((1, 2)) < 1 / TINY
+        if self.walls_off_blur:
+            usable &= self.problem.blur(theta) < 1
         if not usable.all():
             residuals = np.where(usable[:, None], residuals, 0.0)
             jacobian = np.where(usable[:, None, None], jacobian, 0.0)

@@ -1,13 +1,15 @@
-"""Why a fit has no answer: a pole, a model that is not finite, or a parameter that nothing determines."""
+"""Why a fit has no answer: a pole, a model that is not finite, or a parameter that is free or runs away."""
 
 import numpy as np
 
 from stavetool.errors import Diagnostic, FitError, InputError
-from stavetool.numerics import starts
+from stavetool.numerics.curve_starts import scattered
 from stavetool.numerics.descent import descend
-from stavetool.numerics.likelihood import Likelihood, Points
+from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem
-from stavetool.table import Floats
+from stavetool.table import Flags, Floats
+
+DEGENERATE_MARGIN = 9.0  # in q
 
 
 def within_poles(problem: Problem) -> Floats:
@@ -42,6 +44,39 @@ def undetermined(problem: Problem, points: Points) -> list[str]:
     return [name for name, flag in zip(problem.names, loose & ~pinned, strict=True) if flag]
 
 
+def running_away(problem: Problem, points: Points) -> Flags:
+    """(point, parameter): far out, where the fit has stalled on its way to infinity."""
+    theta = points.theta
+    growth = np.abs(theta) / np.where(problem.start == 0, 1, np.abs(problem.start))
+    far: Flags = (growth > 10) & (theta > problem.lower) & (theta < problem.upper)
+    underflowed = (growth > 1e50) & ~points.root.any(1)
+    far &= (norms(points.pull) > 1e-3)[:, None] | underflowed
+    if not far.any():
+        return far
+    with np.errstate(all="ignore"):
+        # Where terms cancel, rounding also limits how large an error can come out.
+        limit = np.where(problem.blur(theta) > 1e-5, 1, 1e3)[:, None]
+        return np.asarray(far & (underflowed | (norms(points.spread()) > limit * np.abs(theta))))
+
+
+def first_sound(problem: Problem, found: Points) -> int | None:
+    """The best true minimum, unless a degenerate curve, like a needle through two points, is far better."""
+    sound = found.converged & (found.q < found.q[0] + DEGENERATE_MARGIN)
+    lanes = np.flatnonzero(sound & ~running_away(problem, found).any(1))
+    if len(lanes) > 1:  # a needle can also come to rest, once its tails no longer reach the other points
+        vague = (norms(found.spread()) > 1e3 * np.abs(found.theta)).sum(1) > 1
+        lanes = lanes[np.argsort(vague[lanes], kind="stable")]
+    return next((i for i in lanes.tolist() if not undetermined(problem, found[i : i + 1])), None)
+
+
+def refuse_runaway(problem: Problem, found: Points) -> None:
+    if names := np.array(problem.names)[running_away(problem, found)[0]].tolist():
+        raise FitError(
+            f"the fit did not converge: it improves for ever as {' and '.join(names)} "
+            f"{'grow' if len(names) > 1 else 'grows'}; give a bound, or simplify the model"
+        )
+
+
 def refuse_undetermined(problem: Problem, names: list[str]) -> None:
     listed = ", ".join(names)
     place = next(
@@ -49,9 +84,9 @@ def refuse_undetermined(problem: Problem, names: list[str]) -> None:
     )
     mend = "fix it" if len(names) == 1 else "fix one of them"
     message = f"the data cannot determine {listed}; {mend}, give a constraint or simplify the model"
-    if not problem.linear_parameters.all():
+    if problem.curved:
         # It may be that the fit has only strayed to where the model is flat.
-        trial = starts.scattered(problem, problem.start, 16, 0.3)
+        trial = scattered(problem, problem.start, 16, 0.3)
         trial *= np.where(problem.linear_parameters, np.linspace(0.5, 1.5, len(problem.names)), 1)
         trial += problem.linear_parameters * (trial == 0)
         points = descend(Likelihood(problem), trial, iterations=1)

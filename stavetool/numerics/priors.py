@@ -7,7 +7,7 @@ import numpy as np
 
 from stavetool.errors import Diagnostic, InputError
 from stavetool.numerics.problem import Problem
-from stavetool.table import Floats, Parameter, Reference
+from stavetool.table import Floats, Parameter, Reference, Table
 
 
 def _restricted(parameter: Parameter) -> Parameter:
@@ -33,10 +33,26 @@ def _rough_pull(parameter: Parameter) -> Reference:
     )
 
 
+def _within_priors(table: Table) -> Table:
+    return replace(table, parameters=tuple(map(_restricted, table.parameters)))
+
+
+def with_priors(problem: Problem) -> Problem:
+    """The problem with its priors as bounds and last rows. A log-uniform one's gentle slope is left out."""
+    table, rows = _within_priors(problem.table), []
+    for parameter in table.free_parameters:
+        if parameter.prior.kind == "normal":
+            rows.append(_rough_pull(parameter))
+        elif parameter.prior.kind == "exponential":  # the far flank of a wide Gaussian
+            tau = parameter.prior.arguments[0]
+            rows.append(Reference("prior", -1e4 * tau, 100 * tau, parameter.name))
+    return Problem(table, problem.asymmetric, (*problem.references, *rows))
+
+
 class Priors:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        table = replace(problem.table, parameters=tuple(map(_restricted, problem.table.parameters)))
+        table = _within_priors(problem.table)
         self.parameters = table.free_parameters
         self.proper = [
             i for i, p in enumerate(self.parameters) if p.prior.kind != "flat" or math.isfinite(p.max - p.min)

@@ -9,12 +9,13 @@ import numpy as np
 
 from stavetool.errors import FitError
 from stavetool.numerics.covariance import decompose, total_errors
-from stavetool.table import Constraint, Floats, Indices, Reference, Table
+from stavetool.table import Constraint, Flags, Floats, Indices, Reference, Table
 
 if TYPE_CHECKING:
     from stavetool.formula import Model
 
 FARTHEST = 1e40  # in errors; the sixth power of a residual must not overflow
+BEARABLE_BLUR = 1e-3  # in errors: the most that rounding may move a formula's value
 Outcome = TypeVar("Outcome")
 
 
@@ -26,7 +27,7 @@ class Problem:
 
     def __init__(self, table: Table, asymmetric: str, references: tuple[Reference, ...] = ()) -> None:
         """Each of the `references` becomes one more control measurement, in the last rows."""
-        self.table, self.asymmetric = table, asymmetric
+        self.table, self.asymmetric, self.references = table, asymmetric, references
         parameters = table.free_parameters
         if not parameters:
             raise table.refusal("every parameter is fixed, so there is nothing to estimate; free one")
@@ -74,9 +75,10 @@ class Problem:
             self.control_design[index, row] = self.unit[index] / control.error
             self.control_offset[row] = (self.origin[index] - control.value) / control.error
         # By kind of likelihood: the minima of a problem so like this one that no new search is needed.
-        self.known_minima: dict[str, Any] = {}
+        self.known_minima: dict[str, Any] | None = None
         self.dof = len(self.covariance) - len(parameters)
-        self.linear = self.symmetric and bool(self.linear_parameters.all())
+        self.curved = not self.linear_parameters.all()
+        self.linear = self.symmetric and not self.curved
 
     def _lay_out_averages(self, fixed: dict[str, float]) -> None:
         table, count = self.table, len(self.names)
@@ -163,6 +165,18 @@ class Problem:
     def rounding(self) -> float:
         """The size of the residuals' rounding errors, taken together."""
         return 0.0 if self.model is None else 1e-15 * float(np.linalg.norm(self.table.values / self.errors))
+
+    def blur(self, theta: Floats) -> Floats:
+        """The formula's own rounding errors at each point, as a share of what a fit can bear."""
+        assert self.model is not None
+        moved = np.abs(self.model.rounding(theta) / self.errors).max(1)
+        return np.asarray(moved / max(BEARABLE_BLUR, 1e3 * self.rounding))
+
+    def ignores_sign(self, theta: Floats) -> Flags:
+        """The parameters, such as a width, whose negative gives the same fit as this point."""
+        with np.errstate(all="ignore"):
+            residuals = self.residual_values(np.vstack([theta, theta * (1 - 2 * np.eye(len(theta)))]))
+        return np.asarray((residuals[1:] == residuals[0]).all(1) & (theta != 0))
 
 
 @lru_cache(maxsize=16)

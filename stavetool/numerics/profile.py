@@ -1,28 +1,15 @@
-"""Profile-likelihood intervals, with every piece."""
-
-from collections.abc import Callable
-from itertools import pairwise
+"""The profile likelihood: the best fit with one parameter held at each of some values."""
 
 import numpy as np
 
-from stavetool.errors import FitError
 from stavetool.numerics import starts
-from stavetool.numerics.descent import descend
+from stavetool.numerics.descent import descend, with_best_linear
 from stavetool.numerics.likelihood import Likelihood, Points, norms
-from stavetool.numerics.search import affordable, reassign_blame, settle
+from stavetool.numerics.minima import affordable
+from stavetool.numerics.search import reassign_blame, settle
 from stavetool.table import Floats, Indices
 
-# The rise at which each parameter's profile is cut, at each of its values.
-Threshold = Callable[[Indices, Floats], Floats]
-Pieces = list[tuple[float, float]]
-
 TOLERANCE = 1e-8
-LARGEST_Q = 1e13
-GAP_POINTS = 24
-
-
-def constant(rise: float) -> Threshold:
-    return lambda indices, values: np.full(len(values), rise)
 
 
 def _moved(origins: Points, indices: Indices, values: Floats) -> Floats:
@@ -39,15 +26,39 @@ def _moved(origins: Points, indices: Indices, values: Floats) -> Floats:
     return theta
 
 
+def _scaled(origins: Points, indices: Indices, values: Floats) -> Floats:
+    """The same, with the others following as powers of it. That holds along an asymptote, and beyond."""
+    lanes = np.arange(len(values))
+    own = origins.theta[lanes, indices]
+    powers = np.clip(np.nan_to_num(_moved(origins, indices, 2 * own) / origins.theta - 1), -3, 3)
+    whole = powers.round()
+    powers, ratio = np.where(np.abs(powers - whole) < 0.1, whole, powers), (values / own)[:, None]
+    theta = origins.theta * np.abs(ratio) ** powers * np.sign(ratio) ** whole
+    theta[lanes, indices] = values
+    return np.asarray(theta)
+
+
 def follow(likelihood: Likelihood, origins: Points, indices: Indices, values: Floats) -> Points:
     """The profile at these values, on the branch that each origin lies on."""
     free = np.arange(origins.theta.shape[1]) != indices[:, None]
     with np.errstate(all="ignore"):
         theta = _moved(origins, indices, values)
+        if likelihood.problem.curved and free.any():
+            far = np.flatnonzero(~(np.abs(theta / origins.theta - 1.25) < 0.75).all(1))
+            if len(far):  # a straight line may have left the valley
+                both = np.append(far, far)
+                guesses = np.vstack([theta[far], _scaled(origins[far], indices[far], values[far])])
+                tried = descend(likelihood, guesses, origins.strain[both], free[both], iterations=3)
+                choice = tried.q.reshape(2, -1).argmin(0) * len(far) + np.arange(len(far))
+                theta[far] = tried.theta[choice]
     found = descend(likelihood, theta, origins.strain, free, tolerance=TOLERANCE, iterations=300)
     if len(lost := np.flatnonzero(~np.isfinite(found.q))) and free.any():
         theta = np.where(free, origins.theta, values[:, None])[lost]
-        found[lost] = descend(likelihood, theta, origins.strain[lost], free[lost], tolerance=TOLERANCE)
+        if likelihood.separable:
+            theta = with_best_linear(likelihood, theta, free[lost]).theta
+        found[lost] = descend(
+            likelihood, theta, origins.strain[lost], free[lost], tolerance=TOLERANCE, iterations=300
+        )
     return found
 
 
@@ -85,132 +96,3 @@ def deepest(likelihood: Likelihood, minima: Points, points: Points, indices: Ind
             rivals = Points.join(rivals, reassign_blame(likelihood, rivals.lowest(), free[lane]))
         best[np.array([lane])] = rivals.lowest()
     return best
-
-
-class _Walks:
-    """Lanes that each go from a minimum, along one parameter, to where the profile meets its threshold."""
-
-    def __init__(self, likelihood: Likelihood, minima: Points, threshold: Threshold) -> None:
-        self.likelihood, self.minima, self.threshold = likelihood, minima, threshold
-        self.floor = float(minima.q[0])
-
-    def ends(
-        self, origins: Points, indices: Indices, signs: Floats, barriers: Floats
-    ) -> tuple[Floats, Points]:
-        """`barriers` are values known to lie outside the interval, or infinite."""
-        ends, points = self._cross(origins, indices, signs, barriers)
-        for _ in range(6):
-            lanes = np.flatnonzero(np.isfinite(ends) & np.isfinite(points.q))
-            if not len(lanes):
-                break
-            lower = deepest(self.likelihood, self.minima, points[lanes], indices[lanes])
-            moved = lower.q < points.q[lanes] - 1e-4
-            if not moved.any():
-                break
-            lanes = lanes[moved]
-            ends[lanes], points[lanes] = self._cross(
-                lower[moved], indices[lanes], signs[lanes], barriers[lanes]
-            )
-        return ends, points
-
-    def _cross(
-        self, origins: Points, indices: Indices, signs: Floats, barriers: Floats
-    ) -> tuple[Floats, Points]:
-        problem, every = self.likelihood.problem, np.arange(len(origins))
-        base = origins.theta[every, indices]
-        bound = np.where(signs > 0, problem.upper[indices], problem.lower[indices])
-        room, outside, inside = np.abs(bound - base), np.abs(barriers - base), np.zeros(len(base))
-        error = norms(origins.spread()[every, indices])
-        headroom = self.floor + self.threshold(indices, base) - origins.q
-        distance = np.minimum(error * np.sqrt(np.maximum(headroom, 1e-12)), np.minimum(room, outside / 2))
-        points, within, ends = origins[every], origins[every], base.copy()
-        lanes = every[(room > 0) & (headroom > 0)]
-        for attempt in range(100):
-            if not len(lanes):
-                break
-            index, sign, tried = indices[lanes], signs[lanes], distance[lanes]
-            value = np.where(tried == room[lanes], bound[lanes], base[lanes] + sign * tried)
-            found = follow(self.likelihood, within[lanes], index, value)
-            level = self.threshold(index, value)
-            excess = found.q - self.floor - level
-            below = excess <= 0
-            points[lanes], within[lanes[below]] = found, found[below]
-            inside[lanes[below]], outside[lanes[~below]] = tried[below], tried[~below]
-            low, high = inside[lanes], outside[lanes]
-
-            # Newton's method on the root of the rise, which is straight for a Gaussian.
-            drift = (self.threshold(index, value + sign * tried * 1e-4) - level) / (tried * 1e-4)
-            slope = 2 * sign * found.gradient[np.arange(len(lanes)), index] - drift
-            rise = np.sqrt(np.maximum(found.q - origins.q[lanes], 0))
-            step = -excess / slope * 2 * rise / (rise + np.sqrt(np.maximum(rise**2 - excess, 0)))
-            done = (np.abs(step) < 1e-4 * tried) & (np.abs(excess) < 1e-3 * level) & (slope > 0)
-            farthest = np.minimum(tried * 4.0 ** min(1 + attempt // 3, 8), room[lanes])
-            fallback = np.where(
-                np.isfinite(high), np.where(high > 100 * low, high / 8, (low + high) / 2), farthest
-            )
-            newton = (
-                (tried + step > low)
-                & (tried + step < high)
-                & (slope > 0)
-                & (attempt < 15 or attempt % 2 == 0)
-            )
-            distance[lanes] = np.where(newton | done, np.minimum(tried + step, farthest), fallback)
-            ends[lanes] = base[lanes] + sign * distance[lanes]
-            at_bound = below & (tried == room[lanes])
-            endless = below & ~np.isfinite(high) & ~np.isfinite(room[lanes]) & (tried > 1e30 * error[lanes])
-            ends[lanes[at_bound | endless]] = bound[lanes[at_bound | endless]]
-            lanes = lanes[~(done | at_bound | endless | (high - low < 1e-9 * high))]
-        return ends, points
-
-
-def within_reach(minima: Points, threshold: Threshold, indices: Indices) -> Points:
-    """A branch lies above its minimum, so one far above the threshold decides nothing."""
-    return minima[minima.q <= minima.q[0] + 2 * threshold(indices, minima.theta[0, indices]).max() + 2]
-
-
-def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indices: Indices) -> list[Pieces]:
-    """For each parameter, the pieces of {value: profile − minimum ≤ threshold}, ascending."""
-    problem = likelihood.problem
-    if likelihood.quadratic and not problem.bounded:
-        centre = minima.theta[0, indices]
-        half = norms(minima.spread()[0, indices]) * np.sqrt(threshold(indices, centre))
-        return [
-            [(low, high)]
-            for low, high in zip((centre - half).tolist(), (centre + half).tolist(), strict=True)
-        ]
-
-    if minima.q[0] > LARGEST_Q:
-        raise FitError(
-            f"the misfit ({minima.q[0]:.1e}) is so large that rounding hides the interval; check the units"
-        )
-    minima = within_reach(minima, threshold, indices)
-    walks: list[tuple[int, int, float, float]] = []  # minimum, parameter, sign, barrier
-    for index in indices.tolist():
-        values, same = minima.theta[:, index], np.full(len(minima), index)
-        held = np.flatnonzero(minima.q - minima.q[0] <= threshold(same, values))
-        held = held[np.argsort(values[held])].tolist()
-        walks.append((held[0], index, -1.0, -np.inf))
-        for left, right in pairwise(held):
-            between, same = (
-                np.linspace(values[left], values[right], GAP_POINTS + 2)[1:-1],
-                np.full(GAP_POINTS, index),
-            )
-            sides = minima[np.array([left, right, *range(min(len(minima), 4))])]
-            found = profile(likelihood, sides, same, between)
-            gap = between[found.q - minima.q[0] > threshold(same, between)]
-            if len(gap):
-                walks += [(left, index, 1.0, gap[0]), (right, index, -1.0, gap[-1])]
-        walks.append((held[-1], index, 1.0, np.inf))
-    origins, along, signs, barriers = (np.array(column) for column in zip(*walks, strict=True))
-    with np.errstate(all="ignore"):
-        ends, _ = _Walks(likelihood, minima, threshold).ends(minima[origins], along, signs, barriers)
-    return [_merged(ends[along == index].reshape(-1, 2).tolist()) for index in indices.tolist()]
-
-
-def _merged(pieces: list[list[float]]) -> Pieces:
-    merged: Pieces = []
-    for low, high in pieces:
-        if merged and low <= merged[-1][1] + 1e-6 * (high - merged[-1][0]):
-            low = merged.pop()[0]
-        merged.append((low, high))
-    return merged

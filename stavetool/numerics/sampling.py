@@ -5,6 +5,7 @@ integrated out where that gives Student's t, and otherwise drawn by Gibbs steps.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,12 @@ from stavetool.numerics.starts import linearised
 from stavetool.table import Floats
 
 TAIL = 5.0  # the proposals' degrees of freedom: wider tails than a Gaussian posterior's
+
+
+def _with_rows(roots: Floats, rows: Floats) -> Floats:
+    """Roots of precision matrices, with the same further rows added to each."""
+    rows = np.broadcast_to(rows, roots.shape)
+    return np.asarray(np.linalg.qr(np.concatenate([roots, rows], axis=1), mode="r"))
 
 
 class _StudentMixture:
@@ -40,19 +47,25 @@ class _StudentMixture:
 
 
 class Chains:
-    """`guide` is the likelihood with the priors' bounds and rough pull, and `modes` are its minima."""
+    """`guide` is the likelihood with the priors' bounds and rough pull, and `modes` are its minima.
 
-    def __init__(self, problem: Problem, priors: Priors, guide: Likelihood, modes: Points, seed: int) -> None:
+    `widths` cap the proposals, since the errors are huge at a mode where the model's slope vanishes.
+    """
+
+    def __init__(
+        self, problem: Problem, priors: Priors, guide: Likelihood, modes: Points, widths: Floats, seed: int
+    ) -> None:
         self.problem, self.priors, self.guide = problem, priors, guide
         self.rng = np.random.default_rng(seed)
         self.count = int(np.clip(4e5 / guide.cost, 32, 128)) // 16 * 16
         self.parts = Likelihood(problem, uncertain=True).parts
         self.student = self.parts is not None and self.parts.exact and not self.parts.any_known
         self.latent = self.parts is not None and not self.student
+        modes = replace(modes, root=_with_rows(modes.root, np.diag(1 / widths)))
         self.centre, self.basis = modes.theta[0], modes[:1].spread()[0].T
         self.unwhiten = modes.root[0].T @ np.linalg.inv(self.basis @ modes.root[0].T)
         self.modes = modes[modes.q < modes.q[0] + 40]
-        means, roots = self._local_shapes(self.modes)
+        means, roots = (self.modes.theta - self.centre) @ self.unwhiten, self.unwhiten.T @ self.modes.spread()
         evidence = np.linalg.slogdet(roots)[1] - (self.modes.q - modes.q[0]) / 2
         self.peaks = (np.exp(evidence - evidence.max()) + 0.05 / len(means), means, 1.1 * roots)
         self.proposal = _StudentMixture(*self.peaks)
@@ -68,9 +81,6 @@ class Chains:
             self.height = self._height(self.offsets, self.precision)
         residuals, jacobian = linearised(problem, self.centre)
         self.linear = np.vstack([residuals, self.basis @ jacobian])
-
-    def _local_shapes(self, points: Points) -> tuple[Floats, Floats]:
-        return (points.theta - self.centre) @ self.unwhiten, self.unwhiten.T @ points.spread()
 
     def theta(self, offsets: Floats) -> Floats:
         return np.asarray(self.centre + offsets @ self.basis)
@@ -190,16 +200,10 @@ class Chains:
         shapes.append(
             (np.array([0.9, 0.04]), draws.mean(0)[None].repeat(2, 0), np.array([0.95 * root, 6 * root]))
         )
-        if self.pace < 0.5 and not self.problem.linear_parameters.all():  # a curved valley: pave it
+        if self.pace < 0.5 and self.problem.curved:  # a curved valley: pave it
             points = descend(self.guide, self.theta(self.rng.choice(draws, 48)), iterations=1)
-            means, roots = self._local_shapes(points[np.isfinite(points.q)])
-            local = np.linalg.inv(roots)
-            narrow = local.mT @ local + 30 * np.linalg.inv(root @ root.T)
-            shapes.append(
-                (
-                    np.full(len(means), 3 / 48),
-                    means,
-                    np.linalg.inv(np.linalg.qr(np.linalg.cholesky(narrow).mT, mode="r")),
-                )
-            )
+            points = points[np.isfinite(points.q)]
+            local = _with_rows(points.root @ self.basis.T, math.sqrt(30) * np.linalg.inv(root))
+            means = (points.theta - self.centre) @ self.unwhiten
+            shapes.append((np.full(len(means), 3 / 48), means, np.linalg.inv(local)))
         self.proposal = _StudentMixture(*(np.concatenate(column) for column in zip(*shapes, strict=True)))

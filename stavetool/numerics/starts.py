@@ -86,36 +86,6 @@ def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
     return np.asarray(theta - moves[:, :, 0] @ spread.T)
 
 
-def scattered(problem: Problem, leader: Floats, count: int, decades: float) -> Floats:
-    """Random starts: around the user's start, on the scales that x suggests, and near `leader`."""
-    rng = np.random.default_rng([SEED, count])
-    centre, shape = problem.start, (count, len(leader))
-    size = np.where(centre == 0, 1.0, centre)
-    width = decades * rng.random((count, 1)) ** 0.5
-    # A common factor mends starts that are all wrong in the same way, as in other units.
-    starts = size * 10 ** (width * (rng.uniform(-0.7, 0.7, shape) + rng.uniform(-0.7, 0.7, (count, 1))))
-    starts *= np.where(rng.random(shape) < 0.08, -1, 1)
-    x = problem.table.x
-    assert x is not None
-    span = float(np.ptp(x)) or 1.0
-    lengths = span * 10 ** rng.uniform(-2.3, 0.5, shape)
-    natural = np.choose(rng.integers(3, size=shape), [rng.choice(x, shape), lengths, 1 / lengths])
-    starts = np.where(rng.random(shape) < rng.choice([0.0, 0.4, 1.0], (count, 1)), natural, starts)
-    boxed = np.isfinite(problem.upper - problem.lower)
-    inside = np.where(boxed, problem.lower, 0) + np.where(
-        boxed, problem.upper - problem.lower, 0
-    ) * rng.random(shape)
-    starts = np.where(boxed & ((starts < problem.lower) | (starts > problem.upper)), inside, starts)
-    # Much of the best fit so far may be right, such as all but one of its peaks, or nearly right.
-    inherited, jitter = np.array([(0, 0), (0, 0), (0.6, 0), (0.6, 0), (0.9, 0.25)])[
-        rng.integers(5, size=count)
-    ].T
-    nearby = leader * 10 ** (jitter[:, None] * rng.standard_normal(shape))
-    starts = np.where(rng.random(shape) < inherited[:, None] * (len(leader) > 2), nearby, starts)
-    starts[:4] = centre * 10 ** (decades * np.array([[-1], [-0.5], [0.5], [1]]))
-    return np.asarray(np.where(problem.linear_parameters, centre, starts))
-
-
 def _reliefs(likelihood: Likelihood, point: Points, residuals: Floats, jacobian: Floats) -> Floats:
     """About the most that χ² could fall if a part were set free."""
     covariance, precision = likelihood.problem.covariance, likelihood.precision(point.strain)

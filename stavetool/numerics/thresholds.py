@@ -4,8 +4,9 @@ import numpy as np
 
 from stavetool.numerics import calibration
 from stavetool.numerics.gamma_variance import GammaVariance
+from stavetool.numerics.intervals import Pieces, intervals, within_reach
 from stavetool.numerics.likelihood import Likelihood, Points
-from stavetool.numerics.profile import Pieces, deepest, intervals, profile, within_reach
+from stavetool.numerics.profile import deepest, profile
 from stavetool.numerics.starts import linearised
 from stavetool.numerics.toys import Toys
 from stavetool.options import Options
