@@ -1,5 +1,7 @@
 """The toys: their fits, their noise, and what the calibration achieves."""
 
+from dataclasses import replace
+
 import brute_force
 import numpy as np
 import pytest
@@ -84,6 +86,24 @@ def test_default_interval_covers(r, low, high):
         result = combine(Table.from_arrays(y, sys=sys, r=r), "gvm", toys=200, seed=seed)
         covered += any(start <= 0 <= end for start, end in result.parameters["mu"].intervals)
     assert low < covered / len(values) < high
+
+
+@pytest.mark.parametrize(
+    ("size", "stat", "r", "common"), [(20, 0.3, 1, False), (150, 1, 0.6, False), (60, 1, 0.2, True)]
+)
+def test_calibration_where_stat_hides_many_uncertain_errors(size, stat, r, common):
+    """Toys at the fitted variances give 15% to 80% of false alarms here, and cover as little as 55%."""
+    values, quoted = pseudo_data(np.random.default_rng(size), 250, size, stat, r)
+    covered, p_values = 0, []
+    for seed, (y, sys) in enumerate(zip(values, quoted, strict=True)):
+        table = Table.from_arrays(y, stat=stat, sys=sys[0] if common else sys, r=r)
+        sources = tuple(replace(s, common_scale=common and s.name == "sys") for s in table.sources)
+        result = combine(replace(table, sources=sources), "gvm", toys=100, seed=seed)
+        covered += any(start <= 0 <= end for start, end in result.parameters["mu"].intervals)
+        p_values.append(result.gof.p_value)
+    assert covered / len(values) == approx(0.683, abs=0.06)
+    assert np.mean(np.array(p_values) < 0.05) < 0.085
+    assert np.median(p_values) == approx(0.5, abs=0.15)
 
 
 @pytest.mark.parametrize("dof", [1, 2, 3, 10, 101, 99_999])

@@ -16,7 +16,7 @@ from stavetool.numerics.distributions import goodness
 from stavetool.numerics.likelihood import Likelihood, Points
 from stavetool.numerics.problem import Problem
 from stavetool.numerics.search import fit_errors_on_errors, search
-from stavetool.numerics.thresholds import ToyThresholds, toys_at
+from stavetool.numerics.thresholds import ToyThresholds, goodness_toys, toys_at
 from stavetool.numerics.toys import Toys
 from stavetool.options import Options
 from stavetool.results import Column, GoodnessOfFit, Listing, Result
@@ -120,6 +120,7 @@ def combine(table: Table, options: Options) -> Result:
     if options.interval == "toys":
         thresholds = ToyThresholds(likelihood, minima, options)
         fit = _Profiled(likelihood, minima, options, thresholds, thresholds.intervals())
+        toys = goodness_toys(likelihood, best)
         details |= {"toys": thresholds.count, "width_noise": thresholds.noise}
         if thresholds.noise > 0.012 and options.toys is None:
             notes.append(

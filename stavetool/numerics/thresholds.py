@@ -22,6 +22,13 @@ def toys_at(
     return Toys(parts, design if more is None else np.vstack([design, more]), point.strain[0], tested)
 
 
+def goodness_toys(likelihood: Likelihood, best: Points) -> Toys:
+    toys = toys_at(likelihood, best)
+    return (
+        toys.at_true_variances(linearised(likelihood.problem, best.theta[0])[0]) if likelihood.parts else toys
+    )
+
+
 class ToyThresholds:
     """Each parameter's threshold, interpolated between the values at which toys were drawn."""
 

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from stavetool.numerics.gamma_variance import GammaVariance
+from stavetool.numerics.pooling import pooled_evidence, pooled_factors
 from stavetool.numerics.toy_fits import ToyFitter
 from stavetool.table import Floats
 
 CHUNK = 30_000  # array elements at a time, so that the work stays in the processor's cache
-NEGLIGIBLE_SHARE = 1e-5
 
 
 def chunk_generator(seed: int, chunk: int) -> np.random.Generator:
@@ -75,29 +75,43 @@ class Toys:
         """Each effect's share of the variance where it acts."""
         return np.asarray(self.precision.effect_diagonal() * self.roots[0] ** 2)
 
+    def _seen(self, directions: Floats) -> Floats:
+        """How much of each part's variance the residuals show, once these directions are fitted."""
+        return np.asarray(self.covariance.by_part((self.shares - (directions**2).sum(0))[None])[0])
+
     @cached_property
     def _evidence(self) -> Floats:
-        """ν + Q: all that the data say about each part's true variance, which every toy reproduces."""
-        covariance, nu = self.covariance, self.covariance.nu
-        power = np.minimum((nu / 2) ** 1.5, 2)
-        if power.min() == 2:
-            return nu * (1 + self.strain)
-        # Past r = 0.4 a small quoted error is weak evidence of a small true one, and Q is biased low
-        # where known errors hide the part. So less of the fit's shrinkage is kept.
-        blocks = covariance.blocks[covariance.part_rows]
-        share = np.bincount(blocks, covariance.by_part(self.shares[None])[0])[blocks]
-        share = np.clip(share / np.bincount(covariance.blocks)[blocks], 1e-30, 1)
-        unshrunk = share ** (power - 1) / (share + NEGLIGIBLE_SHARE)
-        return np.asarray(nu * (1 + self.strain * np.maximum(unshrunk, 1)))
+        """(choice, part): ν + Q, all that the data say about a true variance, which every toy reproduces."""
+        return pooled_evidence(self.covariance, self.scales[0], self.strain, self._seen(self.directions[:-1]))
+
+    def _rescaled(self, factors: Floats) -> "Toys":
+        return (
+            self if (factors == 1).all() else Toys(self.parts, self.design, (1 + self.strain) * factors - 1)
+        )
+
+    def at_true_variances(self, residuals: Floats) -> "Toys":
+        """For the goodness of fit: the same toys at variances that are not biased low, as fitted ones are."""
+        covariance, toys, many = self.covariance, self, self.covariance.rank > 1
+        # A part with many effects speaks for itself: its variance is fitted with them integrated out.
+        # That starts from above, since a tiny variance is a fixed point even when the data want more.
+        change = np.where(many, np.minimum(covariance.rank / self.exposure, 1e6), 1)
+        for _ in range(30 if many.any() else 0):
+            toys = toys._rescaled(change)
+            solved = toys.precision.solve(residuals[None, None])[0]
+            pulls = covariance.project(solved - solved @ toys.design.T @ toys.solved_design)
+            squares, scales = covariance.by_part(pulls * pulls)[0], toys.scales[0]
+            wanted = (covariance.nu + squares * scales**2) / (covariance.nu + np.maximum(toys.exposure, 1))
+            change = np.where(many, wanted / scales, 1)
+            if np.abs(np.log(change)).max() < 0.01:
+                break
+        return toys._rescaled(change * pooled_factors(covariance, self.scales[0], self.strain, self.exposure))
 
     @cached_property
     def exposure(self) -> Floats:
         """How much of each part's variance the statistic sees."""
         if self.tested is None:
-            seen = self.shares - (self.directions**2).sum(0)
-        else:
-            seen = self.directions[-1] ** 2
-        return np.asarray(np.maximum(self.covariance.by_part(seen[None])[0], 1e-12))
+            return np.maximum(self._seen(self.directions), 1e-12)
+        return np.asarray(np.maximum(self.covariance.by_part(self.directions[-1:] ** 2)[0], 1e-12))
 
     @property
     def cost(self) -> float:
@@ -172,7 +186,10 @@ class Toys:
         squares = covariance.by_part(effects * effects)
         strain, scales = squares / (2 * gammas), self.scales
         if self.tested is not None:
-            scales = self._evidence / (squares + 2 * gammas)
+            evidence = self._evidence
+            if len(evidence) > 1:
+                evidence = evidence[rng.integers(len(evidence), size=count)]
+            scales = evidence / (squares + 2 * gammas)
             data = covariance.spread(effects * np.sqrt(covariance.per_effect(scales)))
         rest = scales * (2 / parts.weight) * gammas
         if self.tested is None:

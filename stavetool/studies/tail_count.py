@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from stavetool.numerics.distributions import significance
 from stavetool.numerics.search import fit_errors_on_errors
-from stavetool.numerics.thresholds import toys_at
+from stavetool.numerics.thresholds import goodness_toys
 from stavetool.numerics.toys import Toys, chunk_generator
 from stavetool.options import Options
 from stavetool.results import Column, Listing
@@ -47,7 +47,7 @@ def count_p_value(
 ) -> Study:
     """Count how many of `options.toys` toys, drawn at the best gvm fit, fit worse than the data."""
     likelihood, minima = fit_errors_on_errors(options.apply(table).included, options.asymmetric)
-    toys, observed, count = toys_at(likelihood, minima[:1]), float(minima.q[0]), options.toys or TOYS
+    toys, observed, count = goodness_toys(likelihood, minima[:1]), float(minima.q[0]), options.toys or TOYS
     if not toys.dof:
         raise table.refusal("there are no degrees of freedom, so there is no p-value; add measurements")
     counter = _Counter(toys, observed, options.seed, count, math.ceil(CHUNK_WORK / toys.cost))
