@@ -90,3 +90,24 @@ def test_a_negligible_correlation_changes_nothing(method, seed):
 @every_method
 def test_the_same_seed_gives_the_same_numbers(method):
     assert combine(table(*columns(1)), method).to_dict() == combine(table(*columns(1)), method).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("method", "rows"),
+    [
+        ("gmm", "10.028 .23 8.8, 13.527 .57 13.4, 9.581 .2 8.4, 9.773 .1 10.6, 9.933 .18 12.8"),
+        (
+            "gvm",
+            "18.733 .27 9.6, 10.53 .48 1.9, 6.288 .12 10.8, 18.117 .2 5.1, 9.062 .33 12.8, 18.565 .12 9.4, "
+            "9.451 .37 2.8, 19.058 .22 2.2",
+        ),
+    ],
+)
+def test_percentages_settle_where_each_of_two_solutions_favours_the_other(table_from, method, rows):
+    lines = [
+        "  - {{value: {}, stat: {}, sys: {{norm: {}%}}}}\n".format(*row.split()) for row in rows.split(", ")
+    ]
+    text = "sources: {norm: {correlation: 0.6, r: 0.3}}\nmeasurements:\n" + "".join(lines)
+    result = combine(table_from(text), method, interval="asymptotic")
+    # Both solutions are shown: as a runner-up, or as a second piece.
+    assert "runner_up" in result.details or len(result.parameters["mu"].intervals) == 2

@@ -46,8 +46,7 @@ class _Ladder:
             )
             if not options.components and all(score[-1] > score[-2] for score in self.scores().values()):
                 break
-        if any(source.follows_fit for source in problem.table.sources):
-            memory["gmm"] = self.mixtures
+        memory["gmm"] = self.mixtures
         self.capped = not options.components and self.choice() == affordable < supported
 
     def scores(self) -> dict[str, Floats]:

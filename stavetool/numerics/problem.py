@@ -192,6 +192,7 @@ def self_consistent(
         return fit(problem_for(table, asymmetric))[0]
     base, last_move, share = table.values if table.fitted is None else table.fitted, None, 1.0
     known: dict[str, Any] = {}
+    swings = 0
     for _ in range(200):
         problem = Problem(replace(table, fitted=base), asymmetric)
         problem.known_minima = known
@@ -201,7 +202,9 @@ def self_consistent(
             return outcome
         if last_move is not None:  # a secant's step length; it shrinks if the fit swings about the solution
             rate = float(move @ last_move / (last_move @ last_move))
-            share = min(share / (1 - min(rate, 0.7)), 3.0)
+            # Each of two solutions can favour the other. Ever shorter steps then end where they tie.
+            swings += rate < 0 or swings > 10
+            share = min(share / (1 - min(rate, 0.7)), 3 * 0.85 ** max(swings - 10, 0))
         if (np.abs(fitted - base) > 0.5 * np.abs(base) + problem.errors).any():
             known = {}
         base, last_move = base + share * (fitted - base), move
