@@ -261,3 +261,16 @@ def test_a_far_reference_is_judged_with_the_prior(prior, shape, tolerance, r):
     tail = posterior @ stats.norm.sf(2.2, grid, 0.2) / posterior.sum()
     (listing,) = (entry for entry in stavetool.analyse(table, "bayes").listings if entry.key == "reference")
     assert listing.rows[0][-1] == approx(stats.norm.isf(tail), abs=tolerance)
+
+
+@pytest.mark.parametrize("method", ["chi2", "pdg", "gvm", "random"])
+@pytest.mark.parametrize("model", ["a + b*x", "a + b*x + c*x^2"])
+def test_predictions_do_not_depend_on_where_x_starts(model, method):
+    y = X + NOISE + 4 * (np.arange(10) == 2)
+    near, far = (
+        stavetool.analyse(points(y, model, x=X + year, error=1, r=0.3), method, predict=[year + 3.0])
+        .listings[-1]
+        .rows[0][-1]
+        for year in (0, 2020)
+    )
+    assert (far.value, far.plus) == approx((near.value, near.plus), rel=0.1)

@@ -24,6 +24,8 @@ from stavetool.options import Options
 from stavetool.results import Contour, Curve, Estimate
 from stavetool.table import Floats, Table
 
+MOST_FLATTENING = 1.7  # by errors on errors; an interval that is wider still owes that to the formula
+
 
 @lru_cache(maxsize=4)
 def fit_chi2(table: Table, asymmetric: str) -> tuple[Likelihood, Points]:
@@ -63,6 +65,11 @@ class Profiled(Inference):
         if likelihood.parts:  # the reweighted curvature overstates the precision, so go by the intervals
             errors = np.array([e.error for e in estimates.values()]) / problem.unit / options.sigmas
             widening = np.where(np.isfinite(errors), errors / norms(spread), widening)
+        if problem.model is not None:
+            # One factor for all, since correlated errors cancel in a curve only if they keep their ratios.
+            plain = float(np.sqrt(self.inflation).mean())
+            most = MOST_FLATTENING * plain if problem.curved else np.inf
+            widening = np.full(len(theta), np.clip(np.median(widening), plain, most))
         super().__init__(
             problem, options, estimates, (np.ones(1), theta[None], (spread * widening[:, None])[None])
         )

@@ -175,6 +175,7 @@ def _descend(
         index, here, solved, free, column_sizes(here.root), zeros, zeros + 1, creases, 0 * strain, zeros > 0
     )
     result: Points | None = None
+    milestones = np.zeros(count)
     race = None if grace is None else _Race(here.lowest(), iterations, iterations, grace, problem.curved)
     for iteration in range(iterations):
         step, here = _propose(likelihood, lanes, iteration % 3 == 2), lanes.here
@@ -186,6 +187,11 @@ def _descend(
         # Where rounding or a kink hides what is left, no step can do better.
         stuck = (lanes.damping > 1e8) | (lanes.damping > 0) & (step.remaining < 100 * noise)
         finished = settled | stuck | np.isinf(here.q) | (iteration == iterations - 1)
+        if iteration % 20 == 0 and problem.curved and not free.all():
+            # A point of a profile may lie at infinity, and then only its height matters.
+            if iteration:
+                finished |= milestones[lanes.index] - here.q < 1e-4
+            milestones[lanes.index] = here.q
         if race and iteration > 1:
             finished |= race.given_up(lanes, step, finished, iteration)
         if finished.any():
