@@ -46,7 +46,7 @@ def hepdata(tmp_path):
     ("errors", "expected"),
     [
         ([asym(2, -1)], {"s": {"plus": 2, "minus": 1}}),
-        ([asym(-1, 2)], {"s": {"plus": -2, "minus": 1}}),
+        ([asym(-1, 2)], {"s": {"plus": -1, "minus": 2}}),
         ([asym(2, 1)], {"s": {"plus": 2, "minus": 0}}),
         ([asym("", -1)], {"s": {"plus": 0, "minus": 1}}),
         ([asym("-3%", "+3%")], {"s": "-3%"}),
@@ -68,6 +68,8 @@ def test_hepdata_errors(hepdata, errors, expected):
 
 def test_a_one_sided_shift_keeps_its_direction(hepdata):
     (row,) = hepdata(column(cell(50, sym(3, "stat"), asym(-2, "")))).rows
+    assert row["sys"]["s"] == {"plus": -2, "minus": 0}
+    (row,) = hepdata(column(cell(50, sym(3, "stat"), asym("", 2)))).rows
     assert math.copysign(1, row["sys"]["s"]["plus"]) == -1 and row["sys"]["s"]["minus"] == 2
 
 

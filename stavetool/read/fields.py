@@ -1,5 +1,6 @@
 """Typed access to nodes. A problem is noted, with its place, and reading goes on to find the rest."""
 
+import math
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -172,7 +173,10 @@ class Reader:
             return None
         if plus.relative != minus.relative and plus.plus and minus.plus:
             self.error(node, "one side is a percentage and the other is not; write both the same way")
-        return Size(plus.plus, minus.minus, (plus if plus.plus else minus).relative)
+        relative = (plus if plus.plus else minus).relative
+        if math.copysign(1, plus.plus) < 0:  # the source's upward shift lowers the value
+            return Size(-minus.minus, plus.minus, relative)
+        return Size(plus.plus, minus.minus, relative)
 
     def include(self, node: Node) -> tuple[File, Self] | None:
         """The file at a path relative to this one, and a reader for it."""

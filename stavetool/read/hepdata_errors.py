@@ -98,7 +98,8 @@ def error_fields(sizes: dict[str, Size]) -> dict[str, Any]:
     """The keys of a stave measurement."""
     typed = {}
     for name, size in sizes.items():
-        scale, plus = 100 if size.relative else 1, size.plus if is_opposite(name, size) else abs(size.plus)
-        typed[name] = uncertainty(scale * plus, scale * size.minus, size.relative)
+        upper, lower = (abs(side) * (100 if size.relative else 1) for side in (size.plus, size.minus))
+        sides = (-lower, upper) if is_opposite(name, size) else (upper, lower)
+        typed[name] = uncertainty(*sides, size.relative)
     fields = {name: typed.pop(name) for name in ("stat", "error") if name in typed}
     return fields | ({"sys": typed["sys"] if list(typed) == ["sys"] else typed} if typed else {})
