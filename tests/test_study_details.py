@@ -97,8 +97,10 @@ def test_the_scale_factor_widens_all_that_predicts_an_excluded_measurement(rho, 
     fit = np.linalg.solve(design[:4].T @ inverse @ design[:4], design[:4].T @ inverse)
     if shape == "line":
         table = stavetool.with_model(table, "a + b*x")
-    elif shape == "bounded":  # inside the interval, but short of the estimate
-        table = replace(table, parameters=(Parameter("mu", max=(fit @ values[:4])[0] + 0.1),))
+    elif shape == "bounded":  # inside the interval, on the side that the further row does not pull towards
+        centre, weights = (fit @ values[:4])[0], np.linalg.solve(covariance, np.ones(5))
+        bound = {"max": centre + 0.1} if weights @ values < centre * weights.sum() else {"min": centre - 0.1}
+        table = replace(table, parameters=(Parameter("mu", **bound),))
     analysis = analyse(table, "chi2,pdg", exclude="E")
     (row,), scale = analysis.listings[0].to_dict(), analysis.results["pdg"].details["scale_factor"]
     predictor = design[4] @ fit + shared @ inverse @ (np.eye(4) - design[:4] @ fit)

@@ -15,7 +15,7 @@ from stavetool.numerics.intervals import extents
 from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.priors import Priors, with_priors
 from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.sampling import Chains
+from stavetool.numerics.sampling import Chains, predictive_pulls
 from stavetool.numerics.search import search
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate, Result
@@ -141,17 +141,24 @@ class _Posterior(Inference):
         )
         return Band(x, middle, middle - low, high - middle)
 
+    def range_of(self, name: str) -> tuple[float, float]:
+        return next((p.min, p.max) for p in with_priors(self.problem).table.parameters if p.name == name)
+
     def tension(self, wider: Problem, row: int) -> float:
         """The posterior predictive tail or, where the draws cannot give it, the rise in the log posterior."""
-        pulls = self.surprises(wider, row)[0]
+        covariance = wider.covariance
+        if covariance.blocks[row] in covariance.blocks[covariance.part_rows]:
+            with np.errstate(all="ignore"):
+                pulls = predictive_pulls(
+                    wider, wider.inward(self.problem.outward(self.means)), row, self.options.seed
+                )
+        else:
+            pulls = self.surprises(wider, row)[0]
         pulls = pulls * np.sign(np.median(pulls))
         tails = np.exp([normal_log_tail(abs(pull)) for pull in pulls.tolist()])
         tails = np.where(pulls > 0, tails, 2 - tails)
-        # Errors on errors in the row's own block make its tail heavier than this Gaussian one.
-        covariance = wider.covariance
-        gaussian = covariance.blocks[row] not in covariance.blocks[covariance.part_rows]
-        if gaussian and tails.sum() > 20 * tails.max():
-            return significance(math.log(tails.mean()))
+        if tails.sum() > 20 * tails.max():
+            return significance(math.log(min(tails.mean(), 1)))
         without = search(Likelihood(with_priors(self.problem), uncertain=True)).q[0]
         return gvm.tension_of_row(with_priors(wider), row, without, replace(self.options, interval="toys"))
 

@@ -13,6 +13,7 @@ from stavetool.combiners.protocol import (
     correlation_of,
     estimate_from,
 )
+from stavetool.numerics.bounded_reach import bounded_reach
 from stavetool.numerics.descent import descend
 from stavetool.numerics.intervals import Pieces, constant, intervals, within_reach
 from stavetool.numerics.likelihood import Likelihood, Points, norms
@@ -21,7 +22,7 @@ from stavetool.numerics.profile import profile
 from stavetool.numerics.search import least_squares
 from stavetool.numerics.walks import Threshold
 from stavetool.options import Options
-from stavetool.results import Contour, Curve, Estimate
+from stavetool.results import Band, Contour, Curve, Estimate
 from stavetool.table import Floats, Table
 
 MOST_FLATTENING = 1.7  # by errors on errors; an interval that is wider still owes that to the formula
@@ -64,7 +65,12 @@ class Profiled(Inference):
         widening = np.sqrt(self.inflation)
         if likelihood.parts:  # the reweighted curvature overstates the precision, so go by the intervals
             errors = np.array([e.error for e in estimates.values()]) / problem.unit / options.sigmas
-            widening = np.where(np.isfinite(errors), errors / norms(spread), widening)
+            gaussian = norms(spread)
+            if problem.bounded:
+                sides = np.hstack([np.eye(len(theta)), -np.eye(len(theta))])
+                gaussian = bounded_reach(problem, minima[:1], options.sigmas, sides).reshape(2, -1).mean(0)
+                gaussian = np.maximum(gaussian / options.sigmas, 1e-300)
+            widening = np.where(np.isfinite(errors), errors / gaussian, widening)
         if problem.model is not None:
             # One factor for all, since correlated errors cancel in a curve only if they keep their ratios.
             plain = float(np.sqrt(self.inflation).mean())
@@ -127,14 +133,31 @@ class Profiled(Inference):
         names = (self.problem.names[first], self.problem.names[second])
         return Contour(names, self.outward(first, fine), self.outward(second, y), np.transpose(rise), levels)
 
+    def component_bands(self, x: Floats) -> list[Band]:
+        if not self.problem.bounded:
+            return super().component_bands(x)
+        best, problem = self.minima[:1], self.problem
+        radius = self.options.sigmas * float(np.median(norms(self.spreads[0]) / norms(best.spread()[0])))
+        with np.errstate(all="ignore"):
+            values, jacobian = (array[0] for array in problem.model_at(x).with_jacobian(best.theta))
+            minus, plus = bounded_reach(problem, best, radius, np.hstack([-jacobian, jacobian])).reshape(
+                2, -1
+            )
+        return [Band(x, values, minus, plus)]
+
+    def band(self, x: Floats) -> Band:
+        return self.component_bands(x)[0]
+
     def tension(self, wider: Problem, row: int) -> float:
-        if (
-            (self.problem.linear and wider.linear)
-            or self.likelihood.extra is not None
-            or (self.inflation != 1).any()
-        ):
+        if wider.linear and not wider.bounded:
             return super().tension(wider, row)
-        return math.sqrt(max(least_squares(wider)[1].q[0] - self.minima.q[0], 0))
+        rise = math.sqrt(max(least_squares(wider)[1].q[0] - self.minima.q[0], 0))
+        # A scale factor lowers it by as much as it would for a Gaussian.
+        unscaled = Inference(
+            self.problem, self.options, {}, (self.weights, self.means, self.spreads / self.scale)
+        )
+        plain, scaled = (math.hypot(1, fit.surprises(wider, row)[1][0]) for fit in (unscaled, self))
+        return rise * plain / scaled
 
 
 def interval_notes(problem: Problem, estimates: Mapping[str, Estimate]) -> tuple[str, ...]:

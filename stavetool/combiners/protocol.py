@@ -104,6 +104,10 @@ class Inference:
     def outward(self, index: int, values: Floats) -> Floats:
         return np.asarray(self.problem.origin[index] + self.problem.unit[index] * values)
 
+    def range_of(self, name: str) -> tuple[float, float]:
+        """The values that the method allows a parameter."""
+        return next((p.min, p.max) for p in self.problem.table.parameters if p.name == name)
+
     def marginal(self, index: int) -> GaussianSum:
         return GaussianSum(self.weights, self.means[:, index], norms(self.spreads[:, index]))
 

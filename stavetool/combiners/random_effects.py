@@ -1,7 +1,9 @@
 """Random effects: one unexplained variance τ², added to every measurement."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from stavetool.results import Result
 from stavetool.table import Floats, Table
 
 
-def _exposure(problem: Problem, scale: float) -> Floats:
+def _exposure(problem: Problem, scale: Floats | float) -> Floats:
     """What a τ of `scale` adds to each row's variance; nothing for a control measurement."""
     return np.append((scale / problem.errors) ** 2, np.zeros(len(problem.covariance) - len(problem.table)))
 
@@ -79,42 +81,98 @@ def _fit(problem: Problem, options: Options) -> tuple[tuple[Likelihood, Points, 
     return (likelihood, minima, scale * math.sqrt(variance)), problem.predictions(minima.theta[0])
 
 
+@dataclass(frozen=True)
+class _Scatter:
+    """τ, and the χ² and degrees of freedom that are left with it."""
+
+    tau: float = 0.0
+    chi2: float = 0.0
+    dof: int = 0
+
+
+def _scatter_of(table: Table, options: Options) -> tuple[Likelihood, Points, _Scatter]:
+    likelihood, minima, tau = self_consistent(table, options.asymmetric, lambda p: _fit(p, options))
+    return likelihood, minima, _Scatter(tau, float(minima.q[0]), likelihood.problem.dof)
+
+
+def _taus(table: Table, scatters: Mapping[str, _Scatter]) -> Floats:
+    """Each row's τ."""
+    if table.model:
+        return np.full(len(table), next(iter(scatters.values())).tau)
+    return np.array([scatters.get(name, _Scatter()).tau for name in table.quantities])
+
+
+def _fit_by_quantity(table: Table, options: Options) -> tuple[Likelihood, Points, dict[str, _Scatter]]:
+    """Quantities need not share a unit, so each has the τ of its own measurements."""
+    quantities = np.array(table.quantities)
+    scatters = {
+        p.name: _scatter_of(table.take(np.flatnonzero(quantities == p.name)), options)[2]
+        for p in table.free_parameters
+    }
+
+    def fit(problem: Problem) -> tuple[tuple[Likelihood, Points], Floats]:
+        likelihood = Likelihood(problem, extra=_exposure(problem, _taus(table, scatters)))
+        minima = search(likelihood, least_squares(problem)[1].theta)
+        return (likelihood, minima), problem.predictions(minima.theta[0])
+
+    return *self_consistent(table, options.asymmetric, fit), scatters
+
+
 class _Profiled(Profiled):
-    tau = 0.0
+    scatters: Mapping[str, _Scatter]  # by parameter
 
     def tension(self, wider: Problem, row: int) -> float:
         """The rise in χ² from the further row, judged by Student's t as the interval is."""
         from scipy.special import stdtr
 
-        extra = _exposure(wider, self.tau)
-        rise = search(
-            Likelihood(wider, extra=extra), wider.inward(self.problem.outward(self.minima.theta))
-        ).q[0]
-        wald, dof = math.sqrt(max(rise - self.minima.q[0], 0)), self.problem.dof
-        if self.options.interval == "asymptotic" or not dof or self.minima.q[0] <= 0:
+        table, start = wider.table, wider.inward(self.problem.outward(self.minima.theta))
+        rise = search(Likelihood(wider, extra=_exposure(wider, _taus(table, self.scatters))), start).q[0]
+        wald = math.sqrt(max(rise - self.minima.q[0], 0))
+        name = (
+            wider.references[0].parameter
+            if wider.references
+            else wider.names[0]
+            if table.model
+            else table.quantities[row]
+        )
+        scatter = self.scatters.get(name, _Scatter())
+        if self.options.interval == "asymptotic" or not scatter.dof or scatter.chi2 <= 0:
             return wald
-        tail = 2 * stdtr(dof, -wald / math.sqrt(self.minima.q[0] / dof))
+        tail = 2 * stdtr(scatter.dof, -wald / math.sqrt(scatter.chi2 / scatter.dof))
         return min(wald, significance(math.log(tail))) if tail > 0 else wald
 
 
-def combine(table: Table, options: Options) -> Result:
+def _rise(scatter: _Scatter, options: Options) -> float:
     from scipy.special import stdtrit
 
-    likelihood, minima, tau = self_consistent(
-        table, options.asymmetric, lambda p: _fit(p, options), tolerance=1e-5
-    )
-    dof, rise = likelihood.problem.dof, options.sigmas**2
+    if options.interval == "asymptotic" or not scatter.dof:
+        return options.sigmas**2
+    student = float(stdtrit(scatter.dof, (1 - options.cl) / 2)) ** 2 * scatter.chi2 / scatter.dof
+    return max(options.sigmas**2, student)
+
+
+def combine(table: Table, options: Options) -> Result:
+    tau: Any
+    notes: tuple[str, ...]
+    if table.model is None and len(table.parameters) > 1:
+        likelihood, minima, scatters = _fit_by_quantity(table, options)
+        tau, remark = {name: scatter.tau for name, scatter in scatters.items()}, "a τ for each"
+        notes = ("τ is " + ", ".join(f"{size:.2g} for {name}" for name, size in tau.items()) + ".",)
+    else:
+        likelihood, minima, scatter = _scatter_of(table, options)
+        scatters, notes = dict.fromkeys(likelihood.problem.names, scatter), ()
+        tau, remark = scatter.tau, f"τ = {scatter.tau:.2g}"
+    dof = likelihood.problem.dof
+    rises = np.array([_rise(scatters[name], options) for name in likelihood.problem.names])
+    fit = _Profiled(likelihood, minima, options, lambda indices, _: rises[indices])
+    fit.scatters = scatters
     wald = options.interval == "asymptotic" or not dof
-    if not wald:
-        rise = max(rise, float(stdtrit(dof, (1 - options.cl) / 2)) ** 2 * minima.q[0] / dof)
-    fit = _Profiled(likelihood, minima, options, rise)
-    fit.tau = tau
     return Result(
         fit.estimates,
         goodness(fit_chi2(table, options.asymmetric)[1].q[0], dof),
         {"tau": tau, "estimator": options.tau, "interval": "wald" if wald else "knapp-hartung"},
-        fit.notes(),
-        remark=f"τ = {tau:.2g}",
+        (*fit.notes(), *notes),
+        remark=remark,
         correlation=fit.correlation,
         inference=fit,
     )

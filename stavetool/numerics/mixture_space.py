@@ -53,6 +53,12 @@ class MixtureSpace:
     def _unwhiten(self) -> Floats:
         return np.linalg.pinv(self.basis @ self.fit.root[0].T)
 
+    @cached_property
+    def linear_directions(self) -> Floats:
+        """The offsets that move only one linear parameter of a nonlinear model."""
+        moves = np.diag(np.abs(self.basis).max(0))[self.problem.linear_parameters & self.problem.curved]
+        return self.offsets_of(self.fit.theta + moves)
+
     def residuals_at(self, offsets: Floats) -> tuple[Floats, Floats]:
         if self.linear:
             return self.linear[0] + offsets @ self.linear[1], self.linear[1][None, None]

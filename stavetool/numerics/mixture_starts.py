@@ -19,19 +19,37 @@ class MixtureStarts:
     def __init__(self, space: MixtureSpace) -> None:
         self.space = space
 
+    def _step(self, offsets: Floats, weights: Floats, directions: Floats) -> tuple[Floats, Floats]:
+        """Each subset's χ², and its least-squares step along these directions."""
+        residuals, jacobian = (
+            a[:, 0, ..., : self.space.rows] for a in self.space.residuals_at(offsets[:, None])
+        )
+        jacobian = directions @ jacobian
+        weighted = jacobian * weights[:, None]
+        curvature = weighted @ jacobian.mT
+        curvature += (1e-6 if self.space.linear else 1e-12 * curvature + 1e-100) * np.eye(len(directions))
+        step = solve_small(curvature, np.vecdot(weighted, residuals[:, None]))
+        return np.vecdot(weights, residuals**2), -step @ directions
+
     def _subset_fits(self, weights: Floats) -> Floats:
         """The offsets that fit weighted subsets (subset, row) of the measurements."""
-        offsets = np.zeros((len(weights), 1, len(self.space.basis)))
-        for _ in range(1 if self.space.linear else 5):
-            residuals, jacobian = (
-                array[..., : self.space.rows] for array in self.space.residuals_at(offsets)
-            )
-            weighted = jacobian * weights[:, None, None]
-            curvature = (weighted @ jacobian.mT)[:, 0] + 1e-6 * np.eye(len(self.space.basis))
-            offsets = (
-                offsets - solve_small(curvature, np.vecdot(weighted, residuals[:, :, None])[:, 0])[:, None]
-            )
-        return offsets[:, 0]
+        space, every = self.space, np.eye(len(self.space.basis))
+        if space.linear:
+            return self._step(np.zeros((len(weights), len(every))), weights, every)[1]
+        # No step leads from a falling exp(-x/k) to a rising one, so each fit also starts from the other sign.
+        mirror = np.where(space.problem.linear_parameters, 1, -1) * space.fit.theta
+        mirror = np.clip(mirror, space.problem.lower, space.problem.upper)
+        offsets = trial = space.offsets_of(np.vstack([space.fit.theta, mirror])).repeat(len(weights), 0)
+        weights, least = np.vstack([weights, weights]), np.full(len(trial), np.inf)
+        for _ in range(14):
+            if len(space.linear_directions):  # back into a curved valley
+                trial = trial + self._step(trial, weights, space.linear_directions)[1]
+            misfit, step = self._step(trial, weights, every)
+            better = (misfit < least)[:, None]
+            offsets, least = np.where(better, trial, offsets), np.fmin(least, misfit)
+            trial = np.where(better, trial + step, offsets + (trial - offsets) / 3)
+        direct, mirrored = offsets.reshape(2, -1, len(every))
+        return np.where(np.diff(least.reshape(2, -1), axis=0).T < -0.1, mirrored, direct)
 
     @cached_property
     def _candidates(self) -> tuple[Floats, Floats]:
@@ -48,15 +66,21 @@ class MixtureStarts:
             subsets = [ranks < cut for cut in (0.15, 0.3, 0.5, 0.7, 0.85)]
             subsets += [groups == group for group in np.unique(groups)[: most // 4]]
             masks = np.array(subsets, dtype=float)
-            theta = [
-                starts.through_measurements(problem, self.space.fit, most // 2),
-                starts.through_subsets(problem, self.space.fit, most),
-            ]
-            offsets = np.vstack(
-                [self._subset_fits(np.vstack([masks, 1 - masks])), self.space.offsets_of(np.vstack(theta))]
-            )
+            masks = np.vstack([masks, 1 - masks])
+            theta = starts.through_measurements(problem, self.space.fit, most // 2)
+            if problem.curved:  # a straight step would miss the rows that the curve should pass through
+                chosen = np.zeros((most, len(problem.covariance)))
+                rows = starts.subsets(problem, most)
+                chosen[np.arange(len(rows))[:, None], rows] = 1
+                masks = np.vstack([masks, chosen[: len(rows), : self.space.rows]])
+            else:
+                theta = np.vstack([theta, starts.through_subsets(problem, self.space.fit, most)])
+            offsets = np.vstack([self._subset_fits(masks), self.space.offsets_of(theta)])
         offsets = self.space.within_bounds(np.column_stack([offsets[:, 0], np.nan_to_num(offsets)]))[:, 1:]
-        return offsets, self.space.log_densities(offsets)
+        densities = self.space.log_densities(offsets)
+        # In an order that owes nothing to that of the rows.
+        order = np.argsort(np.maximum(densities, -50).sum(1), kind="stable")
+        return offsets[order], densities[order]
 
     def after(self, previous: Mixture) -> Floats:
         """States with one component more than `previous`."""

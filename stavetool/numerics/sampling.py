@@ -14,8 +14,8 @@ from stavetool.numerics.distributions import log_sum_exp
 from stavetool.numerics.likelihood import Likelihood, Points
 from stavetool.numerics.priors import Priors
 from stavetool.numerics.problem import Problem
-from stavetool.numerics.root_form import Precision
-from stavetool.numerics.starts import linearised
+from stavetool.numerics.root_form import Covariance, Precision
+from stavetool.numerics.starts import linearised, spaced
 from stavetool.table import Floats
 
 TAIL = 5.0  # the proposals' degrees of freedom: wider tails than a Gaussian posterior's
@@ -25,6 +25,39 @@ def _with_rows(roots: Floats, rows: Floats) -> Floats:
     """Roots of precision matrices, with the same further rows added to each."""
     rows = np.broadcast_to(rows, roots.shape)
     return np.asarray(np.linalg.qr(np.concatenate([roots, rows], axis=1), mode="r"))
+
+
+def _next_scales(
+    covariance: Covariance, rng: np.random.Generator, residuals: Floats, scales: Floats, precision: Precision
+) -> Floats:
+    """A Gibbs step: the effects given the residuals, and then the variances given the effects."""
+    roots = np.sqrt(covariance.per_effect(scales))
+    effects = rng.standard_normal(roots.shape) * roots
+    miss = residuals - covariance.spread(effects)
+    effects += roots * roots * covariance.project(precision.solve(miss[:, None])[:, 0])
+    squares = np.nan_to_num(covariance.by_part(effects * effects))
+    return np.minimum(
+        (covariance.nu + squares) / rng.chisquare(covariance.nu + covariance.rank, squares.shape), 1e30
+    )
+
+
+def predictive_pulls(problem: Problem, theta: Floats, row: int, seed: int) -> Floats:
+    """For each draw, the pull of a row that the draws have not seen, at variances drawn given the others."""
+    covariance, rng = problem.covariance, np.random.default_rng(seed)
+    sweeps = 12 if (covariance.blocks == covariance.blocks[row]).sum() > 1 else 0
+    theta = theta[spaced(len(theta), max(int(3e7 / covariance.cost / (1 + sweeps)), 100))]
+    residuals = problem.residual_values(theta)
+    unit = np.tile(np.eye(1, len(covariance), row), (len(theta), 1, 1))
+    scales = np.minimum(covariance.nu / rng.chisquare(covariance.nu, (len(theta), len(covariance.nu))), 1e12)
+    for sweep in range(sweeps + 1):
+        precision = covariance.inverse(scales)
+        given = precision.solve(unit)[:, 0]
+        root = np.sqrt(given[:, row])
+        pulls = np.vecdot(given, residuals) / root
+        if sweep < sweeps:
+            imputed = residuals + unit[:, 0] * ((rng.standard_normal(len(theta)) - pulls) / root)[:, None]
+            scales = _next_scales(covariance, rng, imputed, scales, precision)
+    return np.asarray(pulls[np.isfinite(pulls)])
 
 
 class _StudentMixture:
@@ -125,16 +158,10 @@ class Chains:
 
     def _variance_moves(self) -> None:
         """Draw the variances given the parameters, then the parameters from their fit at those variances."""
-        assert self.scales is not None and self.parts is not None
+        assert self.scales is not None
         covariance, rng = self.problem.covariance, self.rng
-        roots = np.sqrt(covariance.per_effect(self.scales))
-        effects = rng.standard_normal(roots.shape) * roots
-        miss = self.problem.residual_values(self.theta(self.offsets)) - covariance.spread(effects)
-        effects += roots * roots * covariance.project(self.precision.solve(miss[:, None])[:, 0])
-        squares = np.nan_to_num(covariance.by_part(effects * effects))
-        self.scales = np.minimum(
-            (covariance.nu + squares) / rng.chisquare(self.parts.weight, squares.shape), 1e30
-        )
+        residuals = self.problem.residual_values(self.theta(self.offsets))
+        self.scales = _next_scales(covariance, rng, residuals, self.scales, self.precision)
         self.precision = covariance.inverse(self.scales)
         self.height = self._height(self.offsets, self.precision)
 

@@ -65,24 +65,25 @@ def through_measurements(problem: Problem, point: Points, most: int, held: int |
     return np.asarray(theta + moves)
 
 
-def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
-    """Curves through as many rows as there are parameters: some subset holds no outlier."""
-    theta, spread = point.theta[0], point.spread()[0]
-    residuals, jacobian = linearised(problem, theta)
-    size, count = len(residuals), len(theta)
+def subsets(problem: Problem, most: int) -> Indices:
+    """Sets of as many rows as there are parameters: some set holds no outlier."""
+    size, count = len(problem.covariance), len(problem.names)
     if math.comb(size, count) <= most:
-        subsets = np.array(list(combinations(range(size), count)))
-    else:
-        # One row from each stretch of x, or a wide random choice when that is too regular.
-        rng = np.random.default_rng(SEED)
-        order = np.argsort(
-            problem.table.x if problem.table.x is not None else problem.measured, kind="stable"
-        )
-        strata = (np.arange(count) + rng.random((most, count))) / count
-        strata[::2] = rng.random(strata[::2].shape)
-        subsets = order[(strata * len(order)).astype(np.intp)]
-    lever = (jacobian.T @ spread)[subsets]
-    moves = np.linalg.pinv(np.nan_to_num(lever), rcond=1e-9) @ residuals[subsets][:, :, None]
+        return np.array(list(combinations(range(size), count)))
+    # One row from each stretch of x, or a wide random choice when that is too regular.
+    rng, table = np.random.default_rng(SEED), problem.table
+    order = np.lexsort([table.values, table.x if table.x is not None else problem.measured])
+    strata = (np.arange(count) + rng.random((most, count))) / count
+    strata[::2] = rng.random(strata[::2].shape)
+    return np.asarray(order[(strata * len(order)).astype(np.intp)])
+
+
+def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
+    """Curves through each of the `subsets`, for the model linearised at `point`."""
+    theta, spread, rows = point.theta[0], point.spread()[0], subsets(problem, most)
+    residuals, jacobian = linearised(problem, theta)
+    lever = (jacobian.T @ spread)[rows]
+    moves = np.linalg.pinv(np.nan_to_num(lever), rcond=1e-9) @ residuals[rows][:, :, None]
     return np.asarray(theta - moves[:, :, 0] @ spread.T)
 
 

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from stavetool.combiners import Inference
+from stavetool.combiners.profiled import Profiled
 from stavetool.errors import StaveError
 from stavetool.numerics.likelihood import norms
 from stavetool.numerics.problem import Problem
+from stavetool.numerics.search import least_squares
 from stavetool.numerics.starts import linearised
 from stavetool.options import Options
 from stavetool.results import Column, Estimate, Listing
@@ -73,7 +75,9 @@ def pulls(table: Table, fit: Residuals) -> Floats:
     result[~table.excluded] = fit.pulls
     rows = _comparable(table)
     chi2 = Inference(fit.problem, Options(), {}, (np.ones(1), fit.theta[None], fit.spread[None]))
-    if table.correlated:
+    if fit.problem.bounded and len(rows):
+        chi2 = Profiled(*least_squares(fit.problem), Options(), 1.0)
+    if table.correlated or fit.problem.bounded:
         result[rows[:MOST_COMPARED]] = [_row_tension(table, row, chi2) for row in rows[:MOST_COMPARED]]
     elif len(rows):
         wider = _with_rows(table, rows, chi2)
@@ -93,12 +97,16 @@ def comparisons(table: Table, inferences: Mapping[str, Inference]) -> Iterator[L
         for inference in inferences.values():
             problem, estimate = inference.problem, inference.estimates[reference.parameter]
             wider = Problem(problem.table, problem.asymmetric, (_facing(reference, estimate),))
+            low, high = inference.range_of(reference.parameter)
+            possible = low <= reference.value <= high or any(reference.sides)
             try:
-                tensions.append(_signed_tension(inference, wider, len(wider.covariance) - 1))
+                row = len(wider.covariance) - 1
+                tensions.append(_signed_tension(inference, wider, row) if possible else math.nan)
             except StaveError:
                 tensions.append(math.nan)
-        row = (reference.name, Estimate(reference.value, *reference.sides), *tensions)
-        yield Listing("reference", "Against the reference", columns, (row,), note)
+        cells = (reference.name, Estimate(reference.value, *reference.sides), *tensions)
+        blank = " None is given outside the bounds, or if that fit fails." * any(map(math.isnan, tensions))
+        yield Listing("reference", "Against the reference", columns, (cells,), note + blank)
     if len(rows := _comparable(table)):
         plus, minus = table.errors()
         listed = tuple(

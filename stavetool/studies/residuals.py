@@ -122,13 +122,17 @@ class Residuals:
         masks = np.zeros((len(self.groups), len(self.misfit)))
         for mask, rows in zip(masks, self.groups.values(), strict=True):
             mask[rows] = 1
-        design = np.vstack([self.levers, (masks[:, None] * self.levers).reshape(-1, len(self.misfit))])
-        design /= np.maximum(norms(design), 1e-300)[:, None]
+        # The groups are compared with each other, so control measurements and bounds have no say.
+        common = self.levers * (np.arange(len(self.misfit)) < self.rows)
+        apart = np.vstack([common, (masks[:, None] * common).reshape(-1, len(self.misfit))])
+        (fall, dof), (common_fall, common_dof) = self._fall_along(apart), self._fall_along(common)
+        return (max(fall - common_fall, 0.0), dof - common_dof) if dof > common_dof else None
+
+    def _fall_along(self, design: Floats) -> tuple[float, int]:
+        """The fall in χ² when the fitted values may move in these directions, and how many they are."""
+        design = design / np.maximum(norms(design), 1e-300)[:, None]
         values, vectors = np.linalg.eigh(self.precision.solve(design[None])[0] @ design.T)
         seen = values > 1e-11 * values[-1]
-        dof = int(seen.sum()) - len(self.theta)
-        return (
-            (float(((vectors.T @ design @ self.solved_misfit)[seen] ** 2 / values[seen]).sum()), dof)
-            if dof > 0
-            else None
+        return float(((vectors.T @ design @ self.solved_misfit)[seen] ** 2 / values[seen]).sum()), int(
+            seen.sum()
         )

@@ -77,7 +77,8 @@ def _listings(tally: Tally, experiments: _Experiments) -> tuple[Listing, Listing
             cells = list(_share(tally[method, name, "covered"], count))
             for key in ("bias", "width"):
                 mean, square = (tally[method, name, key, power] / max(count, 1) for power in (1, 2))
-                error = math.sqrt(max(square - mean * mean, 0) / max(count - 1, 1))
+                variance = square - mean * mean  # a constant width leaves only rounding here
+                error = math.sqrt(variance / max(count - 1, 1)) if variance > 1e-10 * square else 0.0
                 cells += [mean * unit, error * unit] if count else [None, None]
             rows.append(
                 (method, name, *cells, *_share(tally[method, "alarms"], tested), tally[method, "failed"])
@@ -135,8 +136,10 @@ def toy_study(
     truth = truth or ("shifted" if shift is not None or shifted else "uncertain" if has_r else "quoted")
     if truth == "uncertain" and not has_r:
         raise table.refusal("no error has an r above 0, so none is uncertain; give r in the file, or --r")
-    if (truth == "shifted") != (shift is not None):
+    if truth == "shifted" and shift is None:
         raise InputError("a shifted truth and --shift go together; write, say, --shift 4")
+    if truth != "shifted" and shift is not None:
+        raise InputError(f"--shift makes the truth a shifted one; leave out --truth {truth}")
     subject = {"quoted": "the errors as quoted", "uncertain": "the errors uncertain by r"}.get(truth)
     shifts = np.zeros(len(table))
     if shift is not None:

@@ -1,0 +1,123 @@
+"""Comparisons, predictions and group tensions where bounds, priors or several units come in."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize, stats
+
+from stavetool import Constraint, Parameter, Prior, Table, analyse, combine, with_model
+from stavetool.table import Reference
+
+X = np.arange(6.0)
+FALLING = np.array([3.1, 2.9, 2.5, 2.6, 2.1, 1.5])
+ERRORS = np.array([0.3, 0.3, 0.3, 0.3, 0.3, 0.1])
+
+
+def listed(analysis, key):
+    return next(listing for listing in analysis.listings if listing.key == key).to_dict()
+
+
+def rising_line(**bounds):
+    table = Table.from_arrays(FALLING, x=X, error=ERRORS, names="ABCDEF")
+    return with_model(table, "a + b*x", Parameter("b", **(bounds or {"min": 0})))
+
+
+def test_comparisons_at_a_bound_are_the_rise_in_chi2():
+    def least(rows):
+        design = np.vander(X, 2)[:rows] / ERRORS[:rows, None]
+        return 2 * optimize.lsq_linear(design, (FALLING / ERRORS)[:rows], ([0, -np.inf], np.inf)).cost
+
+    table = replace(rising_line(), reference=Reference("theory", 3.1, 0, "a"))
+    analysis = analyse(table, "chi2,pdg", exclude="F")
+    expected = -np.sqrt(least(6) - least(5))
+    assert (listed(analysis, "excluded")[0]["chi2"], analysis.pulls[5]) == approx((expected, expected))
+    held = np.sqrt((((FALLING[:5] - 3.1) / 0.3) ** 2).sum() - least(5))
+    (row,), scale = listed(analysis, "reference"), analysis.results["pdg"].details["scale_factor"]
+    assert (row["chi2"], row["pdg"]) == approx((held, held / scale), rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["chi2", "bayes"])
+def test_an_exact_reference_outside_the_bounds_has_no_significance(method):
+    table = replace(rising_line(), reference=Reference("theory", -0.5, 0, "b"))
+    assert not np.isfinite(analyse(table, method).listings[0].rows[0][-1])
+
+
+@pytest.mark.parametrize("bounds", [{"min": 0}, {"min": -0.33}, {"min": -0.32, "max": -0.29}, {"max": 9}])
+def test_predictions_respect_bounds(bounds):
+    slopes = np.linspace(bounds.get("min", -1), min(bounds.get("max", 1), 1), 200_001)
+    weights, left = ERRORS**-2, FALLING - slopes[:, None] * X
+    centre = left @ weights / weights.sum()
+    chi2 = (left - centre[:, None]) ** 2 @ weights
+    inside = chi2 < chi2.min() + 4
+    half = np.sqrt((chi2.min() + 4 - chi2[inside]) / weights.sum())
+    analysis = analyse(rising_line(**bounds), "chi2", predict=[0, 20], cl="2sigma")
+    for x, _, curve in analysis.listings[-1].rows:
+        middle = (centre + slopes * x)[inside]
+        ends = (curve.value - curve.minus, curve.value + curve.plus)
+        assert ends == approx(((middle - half).min(), (middle + half).max()), abs=1e-3)
+
+
+@pytest.mark.parametrize("mu", [Parameter("mu", min=12), Parameter("mu", constraint=Constraint(12, 0.3))])
+def test_groups_are_compared_with_each_other_only(mu):
+    table = Table.from_arrays([10.1, 9.9, 11.2, 10.8], error=0.5, groups="AABB")
+    (row,) = listed(analyse(replace(table, parameters=(mu,)), "chi2", details=True), "group_tension")
+    assert (row["chi2"], row["dof"]) == approx((4, 1))
+
+
+@pytest.mark.parametrize("tau", ["reml", "dl", "pm"])
+def test_random_effects_keep_quantities_apart(tau):
+    values, errors = np.array([5279.1, 5281, 5279.5, 1.1e-4, 1.4e-4, 7]), [0.2, 0.2, 0.3, 1e-5, 1e-5, 1]
+    together = combine(Table.from_arrays(values, error=errors, quantities="mmmbbc"), "random", tau=tau)
+    for name, rows in {"m": slice(3), "b": slice(3, 5), "c": slice(5, 6)}.items():
+        alone = combine(Table.from_arrays(values[rows], error=errors[rows]), "random", tau=tau)
+        assert together.details["tau"][name] == approx(alone.details["tau"])
+        assert together.parameters[name].intervals[0] == approx(alone.parameters["mu"].intervals[0])
+
+
+@pytest.mark.parametrize("r", [0.01, 0.5])
+@pytest.mark.parametrize("shared", [0, 1e-3])
+def test_the_predictive_tail_of_a_row_with_an_uncertain_error(r, shared):
+    sizes = {"own": [0, 0, 0.1], "shared": shared}
+    table = Table.from_arrays(
+        [-0.5, 0.5, 0.45], stat=[1, 1, 0], sys=sizes, r=r, correlation={"shared": 1}, names="ABC"
+    )
+    table = replace(table, parameters=(Parameter("mu", prior=Prior("exponential", (0.05,))),))
+    grid = np.linspace(0, 1, 10_001)
+    posterior = np.exp(-grid / 0.05 - grid**2)
+    tail = posterior @ stats.t(0.5 / r**2, grid, 0.1).sf(0.45) / posterior.sum()
+    assert listed(analyse(table, "bayes", exclude="C"), "excluded")[0]["bayes"] == approx(
+        stats.norm.isf(tail), abs=0.06
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_mixture_of_exponentials_is_global_in_any_order(seed):
+    rng, x = np.random.default_rng(seed), np.arange(10.0)
+    y = 100 * np.exp(-0.2 * x) + rng.normal(0, 2, 10)
+    y[rng.choice(10, 2, replace=False)] += rng.choice([-1, 1], 2) * rng.uniform(7, 12, 2)
+
+    def misfit(p):
+        terms = [stats.norm.logpdf(y, np.exp(np.minimum(np.polyval(c, x), 50)), 2) for c in (p[:2], p[2:4])]
+        return -np.logaddexp(terms[0] - np.logaddexp(0, p[4]), terms[1] - np.logaddexp(0, -p[4])).sum()
+
+    bulk, pairs = [-0.2, np.log(100)], [[i, j] for i in range(10) for j in range(i)]
+    guesses = sorted(([*bulk, *np.polyfit(x[p], np.log(y[p]), 1), -1] for p in pairs), key=misfit)
+    best = min(optimize.minimize(misfit, guess).fun for guess in guesses[:4])
+    forward, backward = (
+        combine(with_model(Table.from_arrays(y[::step], x=x[::step], error=2), "a*exp(-x/tau)"), "gmm")
+        .details["criteria"]
+        .rows[1][1]
+        for step in (1, -1)
+    )
+    assert forward == approx(backward, abs=1e-3)
+    assert forward > -best - 1e-2
+
+
+def test_a_negative_plus_is_the_shift_when_the_source_goes_up(table_from):
+    table = table_from(
+        "sources: {s: full}\nmeasurements:\n  - {value: 5, sys: {s: {plus: -1.0, minus: 0.2}}}\n"
+    )
+    estimate = combine(table, "chi2").parameters["mu"]
+    assert (estimate.minus, estimate.plus) == approx((1.0, 0.2), rel=1e-3)
