@@ -16,7 +16,7 @@ from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.priors import Priors, with_priors
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.numerics.sampling import Chains, predictive_pulls
-from stavetool.numerics.search import search
+from stavetool.numerics.search import discounting_outliers, search
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate, Result
 from stavetool.table import Floats, Table
@@ -29,8 +29,8 @@ MOST_DRAWS = 4_000_000
 
 def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points], Floats]:
     priors = Priors(problem)
-    guide = Likelihood(priors.guide, uncertain=True)
     try:
+        guide = Likelihood(discounting_outliers(priors.guide), uncertain=True)
         modes = search(guide)
     except InputError as error:
         problems = (
@@ -146,7 +146,7 @@ class _Posterior(Inference):
 
     def tension(self, wider: Problem, row: int) -> float:
         """The posterior predictive tail or, where the draws cannot give it, the rise in the log posterior."""
-        covariance = wider.covariance
+        wider, covariance = discounting_outliers(wider), wider.covariance
         if covariance.blocks[row] in covariance.blocks[covariance.part_rows]:
             with np.errstate(all="ignore"):
                 pulls = predictive_pulls(
@@ -159,7 +159,7 @@ class _Posterior(Inference):
         tails = np.where(pulls > 0, tails, 2 - tails)
         if tails.sum() > 20 * tails.max():
             return significance(math.log(min(tails.mean(), 1)))
-        without = search(Likelihood(with_priors(self.problem), uncertain=True)).q[0]
+        without = search(Likelihood(discounting_outliers(with_priors(self.problem)), uncertain=True)).q[0]
         return gvm.tension_of_row(with_priors(wider), row, without, replace(self.options, interval="toys"))
 
 
@@ -168,7 +168,7 @@ def combine(table: Table, options: Options) -> Result:
     table, mirrored = _unmirrored(table, priors.problem, modes.theta[0])
     if mirrored:
         priors, guide, modes = self_consistent(table, options.asymmetric, _modes)
-    problem = priors.problem
+    problem = discounting_outliers(priors.problem)
     chains = Chains(problem, priors, guide, modes, _widths(priors, guide, modes), options.seed)
     offsets, state = _sample(chains, options)
     samples = chains.theta(offsets)

@@ -15,7 +15,7 @@ from stavetool.numerics.covariance import decompose
 from stavetool.numerics.distributions import goodness
 from stavetool.numerics.likelihood import Likelihood, Points
 from stavetool.numerics.problem import Problem
-from stavetool.numerics.search import fit_errors_on_errors, search
+from stavetool.numerics.search import discounting_outliers, fit_errors_on_errors, search
 from stavetool.numerics.thresholds import ToyThresholds, goodness_toys, toys_at
 from stavetool.numerics.toys import Toys
 from stavetool.options import Options
@@ -35,6 +35,7 @@ def _equivalent(toys: Toys, observed: float, options: Options) -> calibration.Ca
 
 def tension_of_row(wider: Problem, row: int, without: float, options: Options) -> float:
     """In sigmas, the rise in q from one row, calibrated like an interval. `without` is q before it came."""
+    wider = discounting_outliers(wider)
     likelihood = Likelihood(wider, uncertain=True)
     tied = search(likelihood)[:1]
     detach = np.eye(1, len(wider.covariance), row)

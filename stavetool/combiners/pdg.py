@@ -31,36 +31,43 @@ def _result(
 
 def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
     """The PDG's own procedure for one quantity. A control measurement counts as an input."""
-    controls = np.ones(len(problem.control_offset))
-    distance, slope = (array.ravel() for array in problem.distances(np.zeros((1, 1))))
-    distance, slope = np.append(distance, problem.control_offset), np.append(slope, problem.control_design)
-    rows, solve = len(problem.table), problem.covariance.quoted.solve
+    asymmetry, solve = problem.asymmetry, problem.covariance.quoted.solve
+    distance, slope = problem.distances(np.zeros((1, 1)))
+    line, controls = (
+        np.concatenate([distance[None], slope], 1),
+        np.vstack([problem.control_offset, problem.control_design]),
+    )
 
-    def blue(widths: Floats) -> tuple[float, float]:
-        widths = np.append(widths, controls)
-        weights = solve((slope / widths)[None, None])[0, 0] / widths
-        return float(-(weights @ distance) / (weights @ slope)), float(weights @ slope) ** -0.5
+    def blue(factors: list[Floats]) -> tuple[float, float, Floats]:
+        """The mean, its error and the pulls, with the working errors held."""
+        offsets, slopes = np.hstack([asymmetry.stretched(line, factors)[0], controls])
+        weights = solve(slopes[None, None])[0, 0]
+        mean = float(-(weights @ offsets) / (weights @ slopes))
+        return mean, float(weights @ slopes) ** -0.5, offsets + slopes * mean
 
-    moved, chi2 = np.zeros(rows), math.inf
+    moved, chi2 = 0 * distance, math.inf
     for attempt in range(1000):
-        widths = problem.working_errors(moved)[0]
-        mean, error = blue(widths)
-        pulls = (distance + slope * mean) / np.append(widths, controls)
+        mean, error, pulls = blue(asymmetry.factors(moved)[0])
         previous, chi2 = chi2, float(pulls @ solve(pulls[None, None])[0, 0])
         if problem.symmetric or abs(chi2 - previous) < 0.01:
             break
         # Very asymmetric errors can swing for ever, and smaller steps reach the same fixed point.
-        moved += ((distance + slope * mean)[:rows] - moved) / (1 if attempt < 50 else 10)
+        moved += (distance + slope[0] * mean - moved) / (1 if attempt < 50 else 10)
     else:
         raise FitError("the PDG's iteration for asymmetric errors did not settle; use -m chi2")
 
-    kept = np.append(widths, controls) <= 3 * math.sqrt(len(slope)) * error * slope * (1 + 1e-12)
+    precisions = np.append(slope[0] / problem.sides.widths(moved)[0], controls[1])
+    reach = precisions * 3 * math.sqrt(len(pulls)) * (1 + 1e-12)
+    kept = reach * error >= 1
+    if kept.sum() < 2:  # shared errors can cancel in the mean, and make it so precise that no input is left
+        kept |= reach >= np.linalg.norm(precisions)
     chi2_kept = chi2
     if not kept.all():
         precision = problem.covariance.inverse(extra=np.where(kept, 0, LEFT_OUT))
         chi2_kept = float((pulls * kept) @ precision.solve((pulls * kept)[None, None])[0, 0])
     scale = _scale_factor(chi2_kept, int(kept.sum()) - 1)
-    minus, plus = (scale * options.sigmas * blue(side)[1] for side in (problem.minus, problem.plus))
+    far = 1e30 * slope[0]  # where each working error is that of its side
+    minus, plus = (scale * options.sigmas * blue(asymmetry.factors(sign * far)[0])[1] for sign in (-1, 1))
     piece = (mean - minus, mean + plus)
     notes: tuple[str, ...] = ()
     if scale > 1 and not kept.all():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -223,6 +223,19 @@ def source_sizes(table: Table, source: Source, total: Floats) -> Floats:
     """A source's signed, symmetrised errors on its rows, in units of `total`."""
     plus, minus = table.shifts(source)
     return np.asarray(np.copysign(np.hypot(plus, minus) * np.sqrt(0.5), plus) / total[source.rows])
+
+
+def shared_effects(table: Table, source: Source, total: Floats) -> tuple[Floats, Floats]:
+    """A source's shared effects (effect, row), and the share of each row's variance that they leave."""
+    cutter, sizes = _Cutter(table, np.zeros(len(table))), source_sizes(table, source, total)
+    cutter.add_source(replace(source, r=0 * source.r, common_scale=False), sizes)
+    blocks = [np.zeros((0, len(table)))]
+    for effects in cutter.shared:
+        columns = effects.columns[:, np.asarray(effects.signs) > 0]
+        blocks.append(np.zeros((columns.shape[1], len(table))))
+        blocks[-1][:, effects.rows] = columns.T
+    cutter.fixed[source.rows] /= np.maximum(sizes**2, 1e-300)
+    return np.vstack(blocks), cutter.fixed
 
 
 def total_errors(table: Table) -> Floats:

@@ -25,8 +25,9 @@ class MixtureSpace:
     """A state is (start, component, 1 + parameter): the log weight, then the offset from the χ² fit."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.rows = problem, len(problem.table)
-        self.fit = least_squares(problem)[1][:1]
+        # Rows stem from different components here, so none can tell another what a shared shift is.
+        self.problem = problem = problem.row_by_row()
+        self.rows, self.fit = len(problem.table), least_squares(problem)[1][:1]
         self.basis = self.fit.spread()[0].T * math.sqrt(self.rows)
         self.single = Mixture(self.fit.theta, np.ones(1), np.ones((1, self.rows)), -float(self.fit.q[0]) / 2)
         table, self.covariance = problem.table, problem.covariance

@@ -15,9 +15,9 @@ DEGENERATE_MARGIN = 9.0  # in q
 def within_poles(problem: Problem) -> Floats:
     """A start for an average at which every linear variance is positive."""
     distance, slope = (array[0] for array in problem.distances(problem.start[None]))
-    skew = problem.plus - problem.minus
+    skew = problem.sides.plus - problem.sides.minus
     with np.errstate(all="ignore"):
-        poles = problem.start[:, None] - (problem.plus * problem.minus / skew + distance) / slope
+        poles = problem.start[:, None] - (problem.sides.plus * problem.sides.minus / skew + distance) / slope
     lows = np.where((skew > 1e-9) & (slope > 0), poles, -np.inf)
     highs = np.where((skew < -1e-9) & (slope > 0), poles, np.inf)
     low, high = lows.max(1), highs.min(1)

@@ -1,14 +1,17 @@
 """A table as a least-squares problem: residuals and their Jacobian, in units of the errors."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from stavetool.errors import FitError
+from stavetool.numerics.asymmetry import Asymmetry, SharedAsymmetry, Sides
 from stavetool.numerics.covariance import decompose, total_errors
+from stavetool.numerics.root_form import Precision
 from stavetool.table import Constraint, Flags, Floats, Indices, Reference, Table
 
 if TYPE_CHECKING:
@@ -35,8 +38,7 @@ class Problem:
         self.covariance = decompose(table)
         self.errors = total_errors(table)
         plus, minus = table.errors()
-        self.plus, self.minus = plus / self.errors, minus / self.errors
-        self.symmetric = bool((plus == minus).all())
+        self.sides = Sides(plus / self.errors, minus / self.errors, asymmetric)
         self.fixed = {p.name: p.fixed for p in table.parameters if p.fixed is not None}
         start = np.array([1.0 if p.start is None else p.start for p in parameters])
         lower, upper = np.array([(p.min, p.max) for p in parameters]).T
@@ -77,6 +79,9 @@ class Problem:
         # By kind of likelihood: the minima of a problem so like this one that no new search is needed.
         self.known_minima: dict[str, Any] | None = None
         self.dof = len(self.covariance) - len(parameters)
+        self.asymmetry, self.symmetric = Asymmetry(self.sides), bool((plus == minus).all())
+        if self.covariance.panels and any((np.abs(s.plus) != s.minus).any() for s in table.sources):
+            self.asymmetry, self.symmetric = self._shared_asymmetry(self.covariance.quoted), False
         self.curved = not self.linear_parameters.all()
         self.linear = self.symmetric and not self.curved
 
@@ -124,31 +129,33 @@ class Problem:
         with np.errstate(all="ignore"):
             return np.asarray(self.table.values + self.errors * self.distances(theta[None])[0][0])
 
-    def working_errors(self, distance: Floats) -> tuple[Floats, Floats]:
-        """Each asymmetric error at this distance, and its derivative. NaN is past the model's pole."""
-        plus, minus = self.plus, self.minus
-        if self.asymmetric == "linear-variance":
-            width = np.sqrt(plus * minus + (plus - minus) * distance)
-            return width, (plus - minus) / (2 * width)
-        inside = np.clip(distance, -minus, plus)
-        slope = (plus - minus) / (plus + minus)
-        return 2 * plus * minus / (plus + minus) + slope * inside, slope * (inside == distance)
+    def _shared_asymmetry(self, weights: Precision) -> SharedAsymmetry:
+        return SharedAsymmetry(self.table, self.errors, self.covariance, self.asymmetric, weights)
 
-    def distance_at(self, residuals: Floats) -> Floats:
-        """The inverse of distance / working error."""
-        plus, minus = self.plus, self.minus
-        if self.asymmetric == "linear-variance":
-            skew = residuals * (plus - minus) / 2
-            return np.asarray(residuals * (skew + np.sqrt(plus * minus + skew * skew)))
-        return residuals * 2 * plus * minus / (plus + minus - np.clip(residuals, -1, 1) * (plus - minus))
+    def weighted(self, weights: Precision) -> Self:
+        """The same problem, with shared asymmetric shifts estimated at these weights."""
+        twin = copy(self)
+        twin.asymmetry = self._shared_asymmetry(weights)
+        return twin
+
+    def row_by_row(self) -> Self:
+        """The same problem with shared errors made symmetric, so that no residual depends on another row."""
+        if not isinstance(self.asymmetry, SharedAsymmetry):
+            return self
+        twin = copy(self)
+        twin.sides, twin.known_minima = self.asymmetry.own_sides, None
+        twin.asymmetry, twin.symmetric = (
+            Asymmetry(twin.sides),
+            bool((twin.sides.plus == twin.sides.minus).all()),
+        )
+        twin.linear = twin.symmetric and not self.curved
+        return twin
 
     def residuals(self, theta: Floats) -> tuple[Floats, Floats]:
         """(batch, row) and (batch or 1, parameter, row)."""
         residuals, jacobian = self.distances(theta)
         if not self.symmetric:
-            width, slope = self.working_errors(residuals)
-            residuals = residuals / width
-            jacobian = jacobian * ((1 - residuals * slope) / width)[:, None]
+            residuals, jacobian = self.asymmetry.residuals(residuals, jacobian)
         if len(self.control_offset):
             residuals = np.hstack([residuals, self.control_offset + theta @ self.control_design])
             controls = np.broadcast_to(self.control_design, (len(jacobian), *self.control_design.shape))

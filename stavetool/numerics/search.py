@@ -163,11 +163,19 @@ def least_squares(problem: Problem) -> tuple[Likelihood, Points]:
     return likelihood, search(likelihood)
 
 
+def discounting_outliers(problem: Problem) -> Problem:
+    """For errors on errors: the problem in which an outlier has no say in a shared asymmetric shift."""
+    if not len(problem.covariance.nu) or (plain := problem.row_by_row()) is problem:
+        return problem
+    likelihood = Likelihood(plain, uncertain=True)
+    return problem.weighted(likelihood.precision(search(likelihood).strain[:1]))
+
+
 def fit_errors_on_errors(table: Table, asymmetric: str) -> tuple[Likelihood, Points]:
     """The minima of the gamma-variance likelihood, with correlated percentages taken of its fitted values."""
 
     def fit(problem: Problem) -> tuple[tuple[Likelihood, Points], Floats]:
-        likelihood = Likelihood(problem, uncertain=True)
+        likelihood = Likelihood(discounting_outliers(problem), uncertain=True)
         minima = search(likelihood)
         return (likelihood, minima), problem.predictions(minima.theta[0])
 

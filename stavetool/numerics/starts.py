@@ -30,8 +30,11 @@ def _with_kinks(
 ) -> tuple[Floats, Floats]:
     """Distances to each row, and to both sides of the ridge that its smaller error puts into χ²."""
     distances, slopes = (array[0] for array in problem.distances(theta[None]))
-    rows, skewed = len(distances), problem.plus != problem.minus
-    beyond = (distances - np.where(problem.plus < problem.minus, problem.plus, -problem.minus))[skewed]
+    rows, skewed = len(distances), problem.sides.plus != problem.sides.minus
+    beyond = (
+        distances
+        - np.where(problem.sides.plus < problem.sides.minus, problem.sides.plus, -problem.sides.minus)
+    )[skewed]
     return (
         np.concatenate([distances, residuals[rows:], beyond - 0.05, beyond + 0.05]),
         np.hstack([slopes, jacobian[:, rows:], slopes[:, skewed], slopes[:, skewed]]),

@@ -191,7 +191,10 @@ def _pairs(fit: Residuals) -> Listing:
     high, low = np.nonzero((subject[:, None] == subject) & (table.values[rows][:, None] > table.values[rows]))
     plus, minus = (errors[rows] for errors in table.errors())
     scale = np.hypot(minus[high], plus[low])
-    overlap = 2 * fit.correlation(rows)[high, low] * (minus[high] / scale) * (plus[low] / scale)
+    sizes, rho = fit.problem.errors[rows], fit.correlation(rows)[high, low]
+    # A shared error cancels whole, whichever of its sides the two rows turn to each other.
+    overlap = 2 * rho * (sizes[high] / scale) * (sizes[low] / scale)
+    overlap = np.where(overlap < 1, overlap, 2 * rho * (minus[high] / scale) * (plus[low] / scale))
     difference = table.values[rows[high]] - table.values[rows[low]]
     sigmas = difference / scale / np.sqrt(np.maximum(1 - overlap, 1e-15))
     listed = [

@@ -76,7 +76,7 @@ class PseudoData:
         residuals = problem.covariance.spread(rng.standard_normal((1, len(problem.covariance.effect_parts))))[
             0
         ]
-        values = table.values - problem.errors * problem.distance_at(residuals[:rows] - self.shifts)
+        values = table.values - problem.errors * problem.asymmetry.distance_at(residuals[:rows] - self.shifts)
         parameters, controls = [], iter(residuals[rows:].tolist())
         for parameter in table.parameters:
             if (control := parameter.constraint) and parameter.fixed is None:

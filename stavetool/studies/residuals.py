@@ -56,13 +56,11 @@ class Residuals:
     @cached_property
     def weights(self) -> Floats:
         """(parameter, measurement): the derivative of each parameter by each value."""
+        problem = self.problem
         with np.errstate(all="ignore"):
-            width, slope = self.problem.working_errors(self.problem.distances(self.theta[None])[0][0])
-        return (
-            self.responses[:, : self.rows]
-            * (1 + self.misfit[: self.rows] * slope)
-            / width
-            / self.problem.errors
+            slopes = problem.asymmetry.factors(problem.distances(self.theta[None])[0])[1]
+        return np.asarray(
+            problem.asymmetry.stretched_back(self.responses[None, :, : self.rows], slopes)[0] / problem.errors
         )
 
     @cached_property

@@ -1,0 +1,102 @@
+"""Asymmetric errors that measurements share, against the model with a nuisance parameter for each."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize
+
+from stavetool import Table, analyse, combine, with_model
+
+VALUES = np.array([820.0, 838, 829])
+
+
+def sides(minus, plus, count=3):
+    return np.array([np.full(count, minus), np.full(count, plus)], dtype=float)
+
+
+def sharing(values, stat, minus, plus, rho=1.0, **settings):
+    return Table.from_arrays(
+        values, stat=stat, sys=sides(minus, plus, len(values)), correlation={"sys": rho}, **settings
+    )
+
+
+@pytest.mark.parametrize("asymmetric", ["pdg", "linear-variance"])
+@pytest.mark.parametrize("method", ["chi2", "pdg", "gvm", "gmm"])
+@pytest.mark.parametrize(("minus", "plus"), [(30, 40), (40, 10), (0, 20)])
+def test_a_common_shift_passes_to_the_average_unchanged(minus, plus, method, asymmetric):
+    result = combine(sharing(VALUES, 10, minus, plus), method, asymmetric=asymmetric)
+    estimate, stat = result.parameters["mu"], 10 / 3**0.5
+    assert (estimate.value, result.gof.statistic) == approx((829, 1.62), abs=1e-2)
+    assert (estimate.minus, estimate.plus) == approx(np.hypot([minus, plus], stat), rel=1e-3)
+
+
+def test_the_details_of_a_common_shift():
+    listings = {
+        entry.key: entry.to_dict()
+        for entry in analyse(sharing(VALUES, 6, 30, 40), "chi2", details=True).listings
+    }
+    assert [row["weight"] for row in listings["weights"]] == approx([1 / 3] * 3)
+    assert listings["pairs"][0]["significance"] == approx(18 / 72**0.5)
+
+
+def test_a_shared_normalisation_leaves_a_slope_alone():
+    x = np.arange(20.0)
+    y = 50 + 2 * x + np.random.default_rng(0).normal(0, 0.5, 20)
+    result = combine(with_model(sharing(y, 0.5, 3, 3.6, x=x), "a + b*x"), "chi2")
+    assert [result.parameters[name].value for name in "ba"] == approx(np.polyfit(x, y, 1))
+    assert (result.parameters["a"].minus, result.parameters["a"].plus) == approx((3, 3.6), rel=0.01)
+
+
+@pytest.mark.parametrize("method", ["chi2", "pdg", "gvm", "gmm", "random"])
+def test_continuity_as_the_correlation_vanishes(method):
+    apart, linked = (
+        combine(sharing(VALUES + np.array([0, 150, 0]), 6, 30, 45, rho, r=0.2), method, interval="asymptotic")
+        for rho in (0, 1e-7)
+    )
+    for figure in ("value", "minus", "plus"):
+        assert getattr(linked.parameters["mu"], figure) == approx(
+            getattr(apart.parameters["mu"], figure), abs=0.01
+        )
+
+
+@pytest.mark.parametrize("method", ["gvm", "bayes"])
+def test_an_outlier_has_no_say_in_a_shared_shift(method):
+    def centre(values):
+        sources = {"own": 1, "shared": sides(2, 3, len(values))}
+        table = Table.from_arrays(values, sys=sources, r=0.3, correlation={"shared": 1})
+        return combine(table, method).parameters["mu"].value
+
+    bulk = [9.5, 10, 10.5, 10.2, 9.8]
+    assert centre([*bulk, 1e4]) == approx(centre(bulk), abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_agreement_with_explicit_nuisance_parameters(seed):
+    rng = np.random.default_rng(seed)
+    count = rng.integers(3, 12)
+    stat, minus = rng.uniform(0.2, 1, count), rng.uniform(0.3, 1.5, (2, count))
+    plus = minus * rng.uniform(0.7, 1.4, (2, 1))
+    values = rng.normal(0, stat) + rng.normal(size=2) @ minus
+
+    def profile(mu):
+        def pulls(u):
+            shifts = (
+                u[:, None] * 2 * plus * minus / (plus + minus - np.clip(u, -1, 1)[:, None] * (plus - minus))
+            )
+            return np.append((mu - values - shifts.sum(0)) / stat, u)
+
+        return 2 * optimize.least_squares(pulls, np.zeros(2)).cost
+
+    best = optimize.minimize_scalar(profile, (-1, 1))
+    ends = [optimize.brentq(lambda mu: profile(mu) - best.fun - 1, best.x, far) for far in (-30, 30)]
+    sources = {name: np.array([low, high]) for name, low, high in zip("ab", minus, plus, strict=True)}
+    table = Table.from_arrays(values, stat=stat, sys=sources, correlation={"a": 1, "b": 1})
+    estimate = combine(table, "chi2").parameters["mu"]
+    assert (estimate.value, *estimate.intervals[0]) == approx((best.x, *ends), abs=0.15 * estimate.error)
+
+
+def test_pdg_keeps_its_inputs_when_shared_errors_cancel():
+    table = Table.from_arrays([10, 10.4, 11], stat=0.05, sys=[1, 2, -1], correlation={"sys": 1})
+    result = combine(table, "pdg")
+    assert result.details["scale_factor"] == approx((result.gof.statistic / 2) ** 0.5)
+    assert result.details["scale_factor"] > 2
