@@ -119,7 +119,8 @@ def size_text(size: float, rounding: str = "default", power: int | None = None) 
     if not size or not math.isfinite(size):
         return fixed(size, 0)
     place = last_place(abs(size), rounding)
-    power = _power(_magnitude(float(_round(size, place))), place, power)
+    magnitude = _magnitude(float(_round(size, place)))
+    power = _power(magnitude, place, None if power and magnitude > power + 2 else power)
     return _times(fixed(size, place, power), power)
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pytest import approx
+from running import INPUTS, stave
 from scipy import optimize, stats
 
-from stavetool import Constraint, Parameter, Prior, Table, analyse, combine, with_model
+from stavetool import Constraint, Parameter, Prior, Table, analyse, combine, notation, with_model
+from stavetool.studies.scan import correlation_knob
 from stavetool.table import Reference
 
 X = np.arange(6.0)
@@ -121,3 +123,59 @@ def test_a_negative_plus_is_the_shift_when_the_source_goes_up(table_from):
     )
     estimate = combine(table, "chi2").parameters["mu"]
     assert (estimate.minus, estimate.plus) == approx((1.0, 0.2), rel=1e-3)
+
+
+@pytest.mark.parametrize("bounds", [{}, {"min": 0.9}])
+@pytest.mark.parametrize("gap", [0, 3.5])
+def test_gvms_band_encloses_every_curve_that_fits(gap, bounds):
+    x, noise = np.tile(np.arange(4.0), 2), np.random.default_rng(2).normal(0, 0.4, 8)
+    y = 10 + x + gap * (np.arange(8) > 3) + noise
+    table = with_model(Table.from_arrays(y, x=x, error=0.5, r=0.5), "a + b*x", Parameter("b", **bounds))
+    a, b = (
+        grid.ravel()
+        for grid in np.meshgrid(np.linspace(7, 17, 900), np.linspace(bounds.get("min", -2), 4, 900))
+    )
+    q = 3 * np.log1p((y - a[:, None] - b[:, None] * x) ** 2 / 0.5).sum(1)
+    inside = q < q.min() + 4
+    analysis = analyse(table, "gvm", interval="asymptotic", cl="2sigma", predict=[0, 1.5, 9])
+    for position, _, curve in analysis.listings[-1].rows:
+        curves = (a + b * position)[inside]
+        ends = (curve.value - curve.minus, curve.value + curve.plus)
+        assert ends == approx((curves.min(), curves.max()), abs=0.02 * np.ptp(curves))
+
+
+def test_a_weak_link_to_a_correlated_pair_keeps_the_protection_from_outliers():
+    def estimate(link):
+        rho = np.eye(8) + link * (np.eye(8, k=1) + np.eye(8, k=-1))
+        rho[0, 1] = rho[1, 0] = 1
+        values = [10, 10.1, 9.8, 10.3, 9.9, 10.2, 10, 16]
+        table = Table.from_arrays(values, stat=0.2, sys=0.5, r=0.4, correlation={"sys": rho})
+        return combine(table, "gvm", interval="asymptotic").parameters["mu"].intervals[0]
+
+    assert estimate(1e-3) == approx(estimate(0), abs=2e-3)
+
+
+def test_the_band_of_a_nonlinear_fit_is_its_profile_interval():
+    x = np.arange(3.0, 9)
+    y = 20 * np.exp(-x / 3) + np.random.default_rng(1).normal(0, 0.8, 6)
+    table = Table.from_arrays(y, x=x, error=0.8)
+    (row,) = analyse(with_model(table, "a*exp(-x/t)"), "chi2", predict=[12]).listings[-1].rows
+    there = combine(with_model(table, "a*exp(-(x - 12)/t)"), "chi2").parameters["a"]
+    assert (row[-1].minus, row[-1].plus) == approx((there.minus, there.plus), rel=2e-3)
+
+
+def test_a_correlation_scan_keeps_the_signs_of_a_matrix(table_from):
+    rows = "".join(f"  - {{value: {value}, stat: 0.3, sys: {{s: 1}}}}\n" for value in (10, 11, 12))
+    matrix = "[[1, -0.5, 0.5], [-0.5, 1, -0.5], [0.5, -0.5, 1]]"
+    table = table_from(f"sources: {{s: {{correlation: {matrix}}}}}\nmeasurements:\n{rows}")
+    scanned = correlation_knob(table, "s").turn(table, 0.5)
+    assert combine(scanned, "chi2").to_dict() == combine(table, "chi2").to_dict()
+
+
+def test_a_threshold_on_p_needs_a_method_that_has_one():
+    run = stave("check", INPUTS / "wmass.yaml", "--min-p", 0.01, "-m", "bayes")
+    assert run.exit_code == 1 and "needs a method with a p-value" in run.stderr
+
+
+def test_a_size_far_above_its_columns_power_of_ten_keeps_its_own():
+    assert [notation.size_text(size, power=-4) for size in (4.0, 6.6e-4)] == ["4.0", "6.6e-4"]

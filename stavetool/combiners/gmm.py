@@ -107,7 +107,10 @@ def _members_alone(components: list[Component], errors: Floats) -> Listing:
         Column("parameter", "parameter", "text"),
         Column("estimate", "estimate", "estimate"),
     )
-    note = "The mixture's component errors are smaller, since they count all the data."
+    note = (
+        "Each measurement counts by its probability of membership, and any constraint counts in full. "
+        "The mixture's component errors are smaller, since they count all the data."
+    )
     return Listing("members_alone", "Each component from its members alone", columns, rows, note, True)
 
 
@@ -223,6 +226,11 @@ def combine(table: Table, options: Options) -> Result:
             "A component's error counts all the data; --details has it from its members alone."
         )
         notes[:0] = [split, *_stray_notes(table, result)]
+    if k > 1 and table.model is None and len(table.free_parameters) > 1 and not table.correlated:
+        notes.append(
+            "Nothing ties one quantity's measurements to another's, so the components pair them arbitrarily "
+            "and their correlation means nothing. Combine each quantity on its own."
+        )
     if ladder.capped:
         notes.append(
             f"K was not raised beyond {k}: the values spread continuously, which -m random describes better."

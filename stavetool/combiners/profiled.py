@@ -13,8 +13,8 @@ from stavetool.combiners.protocol import (
     correlation_of,
     estimate_from,
 )
-from stavetool.numerics.bounded_reach import bounded_reach
 from stavetool.numerics.descent import descend
+from stavetool.numerics.envelope import extreme_points
 from stavetool.numerics.intervals import Pieces, constant, intervals, within_reach
 from stavetool.numerics.likelihood import Likelihood, Points, norms
 from stavetool.numerics.problem import Problem, self_consistent
@@ -24,8 +24,6 @@ from stavetool.numerics.walks import Threshold
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate
 from stavetool.table import Floats, Table
-
-MOST_FLATTENING = 1.7  # by errors on errors; an interval that is wider still owes that to the formula
 
 
 @lru_cache(maxsize=4)
@@ -65,17 +63,7 @@ class Profiled(Inference):
         widening = np.sqrt(self.inflation)
         if likelihood.parts:  # the reweighted curvature overstates the precision, so go by the intervals
             errors = np.array([e.error for e in estimates.values()]) / problem.unit / options.sigmas
-            gaussian = norms(spread)
-            if problem.bounded:
-                sides = np.hstack([np.eye(len(theta)), -np.eye(len(theta))])
-                gaussian = bounded_reach(problem, minima[:1], options.sigmas, sides).reshape(2, -1).mean(0)
-                gaussian = np.maximum(gaussian / options.sigmas, 1e-300)
-            widening = np.where(np.isfinite(errors), errors / gaussian, widening)
-        if problem.model is not None:
-            # One factor for all, since correlated errors cancel in a curve only if they keep their ratios.
-            plain = float(np.sqrt(self.inflation).mean())
-            most = MOST_FLATTENING * plain if problem.curved else np.inf
-            widening = np.full(len(theta), np.clip(np.median(widening), plain, most))
+            widening = np.where(np.isfinite(errors), errors / norms(spread), widening)
         super().__init__(
             problem, options, estimates, (np.ones(1), theta[None], (spread * widening[:, None])[None])
         )
@@ -91,7 +79,9 @@ class Profiled(Inference):
 
     def curve(self, index: int) -> Curve:
         values = self.minima.theta[self.minima.q < self.minima.q[0] + 6, index]
-        x = self.span(index, 161)
+        x, best = self.span(index, 161), self.minima.theta[0]
+        if self.problem.curved and self.problem.ignores_sign(best)[index]:
+            x = x[x * best[index] > 0]
         ends = (
             np.array(self.estimates[self.problem.names[index]].intervals).ravel() - self.problem.origin[index]
         ) / self.problem.unit[index]
@@ -134,16 +124,31 @@ class Profiled(Inference):
         return Contour(names, self.outward(first, fine), self.outward(second, y), np.transpose(rise), levels)
 
     def component_bands(self, x: Floats) -> list[Band]:
-        if not self.problem.bounded:
+        """The envelope of the curves that fit. An error matrix would miss bounds, tails and other minima."""
+        problem, minima = self.problem, self.minima
+        if self.likelihood.quadratic and not problem.bounded:
             return super().component_bands(x)
-        best, problem = self.minima[:1], self.problem
-        radius = self.options.sigmas * float(np.median(norms(self.spreads[0]) / norms(best.spread()[0])))
+        ends = np.array(
+            [
+                (i, end)
+                for i, name in enumerate(problem.names)
+                for end in np.ravel(self.estimates[name].intervals)
+            ]
+        )
+        ends = ends[np.isfinite(ends[:, 1])]
+        indices = np.append(ends[:, 0], 0).astype(np.intp)
+        values = np.append(ends[:, 1], minima.theta[0, 0])
+        levels = self.threshold(indices, values)
+        at_ends = profile(self.likelihood, minima, indices, values)
+        theta = np.vstack(
+            [
+                extreme_points(self.likelihood, minima, float(np.median(levels)), x),
+                at_ends.theta[at_ends.q < minima.q[0] + 1.001 * levels],
+            ]
+        )
         with np.errstate(all="ignore"):
-            values, jacobian = (array[0] for array in problem.model_at(x).with_jacobian(best.theta))
-            minus, plus = bounded_reach(problem, best, radius, np.hstack([-jacobian, jacobian])).reshape(
-                2, -1
-            )
-        return [Band(x, values, minus, plus)]
+            curves = problem.model_at(x).values(theta)
+        return [Band(x, curves[0], curves[0] - np.fmin.reduce(curves), np.fmax.reduce(curves) - curves[0])]
 
     def band(self, x: Floats) -> Band:
         return self.component_bands(x)[0]

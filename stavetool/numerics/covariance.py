@@ -14,6 +14,7 @@ from stavetool.table import MAX_BLOCK, Block, Floats, Indices, Source, Table
 KNOWN = -1  # the part of an exactly known effect, until the parts have been counted
 SMALLEST_R = 1e-8  # below it the gamma-variance model is Gaussian to double precision
 SHARED_EIGENVALUE = 0.01  # smaller ones are the rounding of a published matrix
+WEAK_LINK = 0.01
 SINGULAR = 1e-12
 
 
@@ -60,8 +61,35 @@ class _Cutter:
         uncorrelated = np.ones(len(sizes))
         for block in source.blocks:
             for inside, correlation in _connected(block, np.searchsorted(source.rows, block.rows), sizes):
-                uncorrelated[inside] = self.add_block(source, inside, sizes[inside], correlation, common)
+                whole = [(inside, correlation)]
+                for rows, rho in self.without_weak_links(source, inside, sizes, correlation, common) or whole:
+                    uncorrelated[rows] = self.add_block(source, rows, sizes[rows], rho, common)
         self.add_diagonal(source.name, source.rows, uncorrelated * sizes**2, source.r, common)
+
+    def without_weak_links(
+        self, source: Source, inside: Indices, sizes: Floats, correlation: float | Floats, common: int | None
+    ) -> list[tuple[Indices, float | Floats]]:
+        """The strongly linked groups of a block, if only weak links join them. Those become known effects.
+
+        Otherwise one fully correlated pair would give all that it touches a single uncertain variance.
+        """
+        if not isinstance(correlation, np.ndarray) or common is not None or not source.r[inside].any():
+            return []
+        strong = np.where(np.abs(correlation) < WEAK_LINK, 0.0, correlation)
+        groups = [
+            rows for rows, _ in _connected(Block(inside, strong), np.arange(len(inside)), sizes[inside])
+        ]
+        if not groups or len(groups[0]) == len(inside) or np.linalg.eigvalsh(correlation)[0] > 0.9:
+            return []
+        links = correlation - np.eye(len(inside))
+        for rows in groups:
+            links[np.ix_(rows, rows)] = 0
+        values, vectors = np.linalg.eigh(links)
+        columns, kept = sizes[inside, None] * vectors * np.sqrt(np.abs(values)), np.abs(values) > 1e-16
+        self.shared.append(
+            _Effects(source, source.rows[inside], columns[:, kept], KNOWN, np.sign(values[kept]))
+        )
+        return [(inside[rows], correlation[np.ix_(rows, rows)]) for rows in groups]
 
     def add_block(
         self, source: Source, inside: Indices, sizes: Floats, correlation: float | Floats, common: int | None

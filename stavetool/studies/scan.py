@@ -71,7 +71,7 @@ def _with_correlation(table: Table, rho: float, name: str) -> Table:
     for block in source.blocks or (Block(source.rows, 1.0),):
         given = block.correlation
         if isinstance(given, np.ndarray):
-            blocks.append(Block(block.rows, np.where(np.eye(len(given)), 1.0, rho * (given != 0))))
+            blocks.append(Block(block.rows, np.where(np.eye(len(given)), 1.0, rho * np.sign(given))))
         else:
             blocks.append(Block(block.rows, rho))
     changed = replace(source, blocks=tuple(blocks) if rho else (), assumption=f"{rho:g}")
@@ -87,8 +87,12 @@ def correlation_knob(table: Table, name: str) -> Knob:
         raise table.refusal(f"{name!r} affects too many measurements; a correlated block holds {MAX_BLOCK:,}")
     whole = [len(b.rows) == len(source.rows) and np.all(b.correlation) for b in source.blocks]
     note = "" if all(whole) else f"Pairs that {name} leaves uncorrelated in the file stay so."
+    if any(isinstance(b.correlation, np.ndarray) and b.correlation.min() < 0 for b in source.blocks):
+        note += " Pairs with a negative correlation in the file get the opposite sign."
+    if source.relative.any() and not source.follows_fit:
+        note += " Its percentages are of the fitted value at every setting, as in any correlated source."
     turn = partial(_with_correlation, name=name)
-    return Knob("correlation", f"correlation of {name}", turn, TENTHS, -1, 1, name, note=note)
+    return Knob("correlation", f"correlation of {name}", turn, TENTHS, -1, 1, name, note=note.strip())
 
 
 def _total_error(table: Table, row: int) -> float:

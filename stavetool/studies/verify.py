@@ -93,6 +93,8 @@ def _rounded(number: float, step: float) -> float:
 
 def inconsistencies(analysis: Analysis, min_p: float | None, max_pull: float | None) -> Iterator[Diagnostic]:
     table = analysis.table
+    if min_p is not None and all(result.gof.dof is None for result in analysis.results.values()):
+        yield Diagnostic("--min-p needs a method with a p-value; add one, such as -m chi2", table.place)
     for method, result in analysis.results.items():
         if min_p is not None and (p := result.gof.p_value) is not None and p < min_p:
             message = f"the data disagree: {method} gives p = {p:.3g}, below --min-p {min_p:g}"
