@@ -177,7 +177,7 @@ class Analysis:
     table: Table  # with the options applied and the excluded rows still in it
     options: Options
     results: Mapping[str, Result]
-    failures: Mapping[str, str]  # method → why it did not converge
+    failures: Mapping[str, str]  # method → why it gave no result
     pulls: Floats  # per row, against the chi2 fit and allowing for correlation with it; NaN if undefined
     findings: tuple[str, ...]  # plain sentences about the data, most important first
     assumptions: tuple[str, ...]  # plain sentences: which correlations and which r were used
@@ -186,3 +186,4 @@ class Analysis:
     shapes: Mapping[str, Shapes] = field(default_factory=dict)  # by method, when figures were asked for
     ideogram: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)  # quantity → (x, height)
     input_correlation: Floats | None = None  # of the included rows, with figures, up to 2,000 rows
+    refused: bool = False  # one of the failures is a method's refusal of the input

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pytest import approx
-from running import INPUTS, stave
+from running import INPUTS, records, stave
 from scipy import optimize, stats
 
 from stavetool import Constraint, Parameter, Prior, Table, analyse, combine, notation, with_model
@@ -179,3 +179,12 @@ def test_a_threshold_on_p_needs_a_method_that_has_one():
 
 def test_a_size_far_above_its_columns_power_of_ten_keeps_its_own():
     assert [notation.size_text(size, power=-4) for size in (4.0, 6.6e-4)] == ["4.0", "6.6e-4"]
+
+
+@pytest.mark.parametrize("methods", ["chi2,bayes", "bayes,chi2"])
+def test_one_methods_refusal_does_not_lose_the_others_results(methods):
+    rows = "".join(f"  - {{x: {x}, value: 5, error: 1}}\n" for x in range(1, 5)).replace("5", "4.8", 1)
+    text = f"model: a*(1 - exp(-b*x))\nmeasurements:\n{rows}"
+    run = stave("fit", "-", "-m", methods, "--format", "json", stdin=text)
+    assert run.exit_code == 2 and "improper" in run.stderr
+    assert list(records(run)[0]["results"]) == ["chi2"]

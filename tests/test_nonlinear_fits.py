@@ -78,7 +78,7 @@ def test_a_lifetime_that_passes_through_infinity(method):
 @pytest.mark.parametrize("method", ["chi2", "gvm"])
 @pytest.mark.parametrize("model", ["A*exp(-x/k)", "A*x*k*(1 - exp(-1/k))*exp(-x/k)/x"])
 def test_a_best_fit_at_infinity_is_no_result(model, method):
-    with pytest.raises(FitError, match="improves for ever as k grows; give a bound"):
+    with pytest.raises(FitError, match="improves for ever as k grows; give a start or a bound"):
         combine(fitted(model, *RISING, Parameter("k", min=0), r=0.2), method)
 
 
@@ -110,6 +110,36 @@ def test_a_weak_peak_is_found(seed):
         10,
         seed,
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_threshold_far_from_zero_is_found(seed):
+    assert_reaches(
+        "A*sqrt(max(x - x0, 0)) + B",
+        lambda x, a, x0, b: a * np.sqrt(np.maximum(x - x0, 0)) + b,
+        [0.5, 3554, 1],
+        np.linspace(3540, 3600, 20),
+        0.17,
+        seed,
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_peak_on_a_falling_background_is_found(seed):
+    assert_reaches(
+        "A*exp(-(x - m)^2/(2*s^2)) + B*exp(-x/l)",
+        lambda x, a, m, s, b, length: a * np.exp(-((x - m) ** 2) / (2 * s * s)) + b * np.exp(-x / length),
+        [650, 125, 1.7, 9e4, 37],
+        np.linspace(100, 160, 40),
+        150,
+        seed,
+    )
+
+
+def test_parameters_that_are_exactly_zero_are_determined():
+    x = np.linspace(0, 5, 12)
+    result = combine(fitted("A*exp(-k*x) + b + c*x", x, 3 * np.exp(-x), 0.01), "chi2")
+    assert [estimate.value for estimate in result.parameters.values()] == approx([3, 1, 0, 0], abs=1e-6)
 
 
 def test_a_needle_between_two_points_does_not_displace_a_peak():

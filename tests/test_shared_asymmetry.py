@@ -1,11 +1,14 @@
 """Asymmetric errors that measurements share, against the model with a nuisance parameter for each."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pytest import approx
 from scipy import optimize
 
 from stavetool import Table, analyse, combine, with_model
+from stavetool.table import Reference
 
 VALUES = np.array([820.0, 838, 829])
 
@@ -36,6 +39,7 @@ def test_the_details_of_a_common_shift():
         for entry in analyse(sharing(VALUES, 6, 30, 40), "chi2", details=True).listings
     }
     assert [row["weight"] for row in listings["weights"]] == approx([1 / 3] * 3)
+    assert listings["breakdown"][0]["stat"] == approx(6 / 3**0.5)
     assert listings["pairs"][0]["significance"] == approx(18 / 72**0.5)
 
 
@@ -70,29 +74,41 @@ def test_an_outlier_has_no_say_in_a_shared_shift(method):
     assert centre([*bulk, 1e4]) == approx(centre(bulk), abs=0.15)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_agreement_with_explicit_nuisance_parameters(seed):
+def miss(seed, varied):
+    """In errors, how far the value and the interval lie from those with two explicit nuisance parameters."""
     rng = np.random.default_rng(seed)
     count = rng.integers(3, 12)
     stat, minus = rng.uniform(0.2, 1, count), rng.uniform(0.3, 1.5, (2, count))
-    plus = minus * rng.uniform(0.7, 1.4, (2, 1))
+    plus = minus * rng.uniform(0.5, 2, (2, count if varied else 1))
     values = rng.normal(0, stat) + rng.normal(size=2) @ minus
 
     def profile(mu):
         def pulls(u):
-            shifts = (
-                u[:, None] * 2 * plus * minus / (plus + minus - np.clip(u, -1, 1)[:, None] * (plus - minus))
-            )
+            shifts = u[:, None] * np.where(u[:, None] > 0, plus, minus)
             return np.append((mu - values - shifts.sum(0)) / stat, u)
 
-        return 2 * optimize.least_squares(pulls, np.zeros(2)).cost
+        return 2 * min(
+            optimize.least_squares(pulls, start).cost for start in ([1, 1], [1, -1], [-1, 1], [-1, -1])
+        )
 
     best = optimize.minimize_scalar(profile, (-1, 1))
     ends = [optimize.brentq(lambda mu: profile(mu) - best.fun - 1, best.x, far) for far in (-30, 30)]
     sources = {name: np.array([low, high]) for name, low, high in zip("ab", minus, plus, strict=True)}
     table = Table.from_arrays(values, stat=stat, sys=sources, correlation={"a": 1, "b": 1})
     estimate = combine(table, "chi2").parameters["mu"]
-    assert (estimate.value, *estimate.intervals[0]) == approx((best.x, *ends), abs=0.15 * estimate.error)
+    return (
+        np.abs(np.subtract((estimate.value, *estimate.intervals[0]), (best.x, *ends))).max() / estimate.error
+    )
+
+
+def test_sources_with_one_asymmetry_each_match_explicit_nuisance_parameters():
+    assert max(miss(seed, varied=False) for seed in range(20)) < 0.05
+
+
+def test_asymmetries_that_vary_between_rows_come_as_close_as_the_manual_says():
+    misses = [miss(seed, varied=True) for seed in range(30)]
+    assert np.median(misses) < 0.12
+    assert max(misses) < 0.8
 
 
 def test_pdg_keeps_its_inputs_when_shared_errors_cancel():
@@ -100,3 +116,9 @@ def test_pdg_keeps_its_inputs_when_shared_errors_cancel():
     result = combine(table, "pdg")
     assert result.details["scale_factor"] == approx((result.gof.statistic / 2) ** 0.5)
     assert result.details["scale_factor"] > 2
+
+
+@pytest.mark.parametrize(("value", "sigmas"), [(140, 1), (60, -2)])
+def test_pdg_meets_a_reference_with_the_side_that_faces_it(value, sigmas):
+    table = replace(Table.from_arrays([100], error=[[20], [40]]), reference=Reference("theory", value))
+    assert analyse(table, "pdg").listings[0].rows[0][-1] == approx(sigmas, rel=1e-3)

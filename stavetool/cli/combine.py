@@ -77,7 +77,7 @@ class Job:
         figures = self.plotting or self.format == "html"
         analysis = analyse(table, self.methods, self.options, details=self.details, figures=figures)
         outcome.diagnostics += failures(analysis)
-        outcome.entry, outcome.status = analysis, int(bool(analysis.failures))
+        outcome.entry, outcome.status = analysis, 2 if analysis.refused else int(bool(analysis.failures))
         if self.format == "html" and analysis.results:
             from stavetool.plot import svgs
 

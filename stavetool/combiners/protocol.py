@@ -84,7 +84,14 @@ class Inference:
         errors = np.array([e.error for e in estimates]) / problem.unit / options.sigmas
         spread = errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))
         mean = problem.inward(np.array([e.value for e in estimates]))
-        return cls(problem, options, result.parameters, (np.ones(1), mean[None], spread[None]))
+        kind = (
+            _TwoSided
+            if len(estimates) == 1
+            and problem.model is None
+            and 0 < estimates[0].minus != estimates[0].plus > 0
+            else cls
+        )
+        return kind(problem, options, result.parameters, (np.ones(1), mean[None], spread[None]))
 
     def span(self, index: int, points: int, margin: float = 2.2) -> Floats:
         """Values of one parameter that show its whole interval and what lies around it."""
@@ -184,3 +191,24 @@ class Inference:
         """In sigmas, how far the result is from a further row, which `wider` has and the fit had not."""
         pulls, errors = self.surprises(wider, row)
         return GaussianSum(self.weights, pulls, np.hypot(1, errors)).significance_of(0.0)
+
+
+class _TwoSided(Inference):
+    """One quantity with another width on each side."""
+
+    def _widths(self) -> Floats:
+        (estimate,) = self.estimates.values()
+        return np.asarray(np.divide([estimate.minus, estimate.plus], self.problem.unit * self.options.sigmas))
+
+    def curve(self, index: int) -> Curve:
+        pulls, (minus, plus) = np.linspace(-4.5, 4.5, 201), self._widths()
+        x = self.means[0, 0] + pulls * np.where(pulls < 0, minus, plus)
+        return Curve(self.outward(0, x), pulls**2, np.full(len(x), self.options.sigmas**2), "density")
+
+    def tension(self, wider: Problem, row: int) -> float:
+        width = self._widths()[int(self.surprises(wider, row)[0][0] < 0)]
+        facing = Inference(
+            self.problem, self.options, self.estimates, (self.weights, self.means, np.full((1, 1, 1), width))
+        )
+        facing.scale = self.scale
+        return facing.tension(wider, row)

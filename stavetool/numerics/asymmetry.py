@@ -37,110 +37,117 @@ class Sides:
 
 
 class Asymmetry:
-    """Each row's distance is divided by the working error of its total, as suits independent rows."""
+    """Each row's distance is divided by the working error of its total, as suits independent rows.
+
+    Vectors are (batch, vector, row). With its factors held, the map is linear.
+    """
 
     def __init__(self, sides: Sides) -> None:
-        self.sides = [sides]
+        self.sides = sides
 
-    def pulls(self, vectors: Floats) -> list[Floats]:
-        """For each of `sides`, the part of (batch, vector, row) that it answers for, over its error."""
-        return [vectors]
+    def factors(self, distances: Floats) -> tuple[list[Floats], list[Floats]]:
+        """Those that turn (batch, row) distances into residuals, and those for their derivatives."""
+        width, slope = self.sides.widths(distances)
+        return [1 / width], [(1 - distances * slope / width) / width]
 
     def stretched(self, vectors: Floats, factors: list[Floats]) -> Floats:
-        """The vectors with each of those parts multiplied by (batch, row) factors."""
         return vectors * factors[0][:, None]
 
     def stretched_back(self, vectors: Floats, factors: list[Floats]) -> Floats:
         """The transpose of `stretched`."""
         return vectors * factors[0][:, None]
 
-    def factors(self, distances: Floats) -> tuple[list[Floats], list[Floats]]:
-        """Those that turn distances into residuals, and those for their derivatives."""
-        values, slopes = [], []
-        for sides, pull in zip(self.sides, self.pulls(distances[:, None]), strict=True):
-            width, slope = sides.widths(pull[:, 0])
-            values.append(1 / width)
-            slopes.append((1 - pull[:, 0] * slope / width) / width)
-        return values, slopes
-
     def residuals(self, distances: Floats, jacobian: Floats) -> tuple[Floats, Floats]:
         values, slopes = self.factors(distances)
         return self.stretched(distances[:, None], values)[:, 0], self.stretched(jacobian, slopes)
 
     def distance_at(self, residuals: Floats) -> Floats:
-        """One vector's distances from its residuals; nearly so if several parts of a row are asymmetric."""
-        vectors, factors = residuals[None, None], []
-        for sides, pull in zip(self.sides, self.pulls(vectors), strict=True):
-            pull = np.where(pull[0] == 0, 1e-30, pull[0])
-            factors.append(sides.distance_at(pull) / pull)
-        return np.asarray(self.stretched(vectors, factors)[0, 0])
+        """One vector's distances from its residuals."""
+        return self.sides.distance_at(residuals)
 
 
 class SharedAsymmetry(Asymmetry):
-    """With correlations, each asymmetric source acts only on its own estimated shift.
+    """With correlations, dividing whole rows would let a fit shrink their differences on the wide side.
 
-    Dividing whole rows would let a fit shrink their differences by moving to a shared error's wide side.
-    The first part is all that is uncorrelated. `weights` estimate the shifts.
+    So each shared effect is a nuisance parameter that shifts a row by its error on the side concerned, and
+    the uncorrelated errors act on what the other rows do not predict. Both are estimated with `weights`.
     """
 
     def __init__(
         self, table: Table, errors: Floats, covariance: Covariance, model: str, weights: Precision
     ) -> None:
         self.rows, self.size, self.weights = len(table), len(covariance), weights
-        self.effects: list[Floats] = []
-        skews = [np.zeros(len(table))]  # half the difference of the squared sides
+        own = np.zeros(self.rows)  # half the difference of the squared uncorrelated sides
+        shifts = [np.zeros((3, 0, self.rows))]  # per effect: symmetric, going up, and going down
         for source in table.sources:
-            plus, minus = (side / errors[source.rows] for side in table.shifts(source))
-            skew = np.zeros(len(table))
-            skew[source.rows] = (plus**2 - minus**2) / 2
-            if skew.any():
+            sides = np.zeros((2, self.rows))
+            sides[:, source.rows] = np.abs(table.shifts(source)) / errors[source.rows]
+            if (sides[0] != sides[1]).any():
                 effects, uncorrelated = shared_effects(table, source, errors)
-                skews[0] += skew * uncorrelated
-                if len(effects):
-                    self.effects.append(effects)
-                    skews.append(skew * (1 - uncorrelated))
-        # A part's estimate also has the noise of all the other errors, which adds to both sides.
-        self.errors = [np.sqrt(variance) for _, variance in self._gains(covariance.quoted)]
-        self.gains = [gain for gain, _ in self._gains(weights)]
-        shares = [
-            np.clip(skew / error**2, -1 + 1e-9, 1 - 1e-9)
-            for skew, error in zip(skews, self.errors, strict=True)
-        ]
-        self.sides = [Sides(np.sqrt(1 + share), np.sqrt(1 - share), model) for share in shares]
-        self.own_sides = Sides(np.sqrt(1 + skews[0]), np.sqrt(np.maximum(1 - skews[0], 1e-18)), model)
+                own += (sides[0] ** 2 - sides[1] ** 2) / 2 * uncorrelated
+                upper, lower = sides / np.maximum(np.hypot(*sides) * 0.5**0.5, 1e-300)
+                rising, falling = np.where(effects > 0, upper, lower), np.where(effects > 0, lower, upper)
+                shifts.append(np.array([effects, effects * rising, effects * falling]))
+        effects, *sided = np.concatenate(shifts, axis=1)
+        solved = self._solve(weights, effects[None])[0]
+        self.estimator = solved / np.vecdot(solved, effects)[:, None]
+        self.rising, self.falling = (self._correction(covariance.quoted, effects, side) for side in sided)
+        # What the other rows predict of a row has an error too, which adds to both sides.
+        self.error = covariance.quoted.diagonal[0, : self.rows] ** -0.5
+        self.gain = 1 / weights.diagonal[0, : self.rows]
+        self.sides, self.own_sides = (
+            Sides(np.sqrt(1 + share), np.sqrt(1 - share), model)
+            for share in np.clip([own / self.error**2, own], -1 + 1e-9, 1 - 1e-9)
+        )
 
     def _solve(self, weights: Precision, vectors: Floats) -> Floats:
         padded = np.zeros((*vectors.shape[:2], self.size))
         padded[..., : self.rows] = vectors
-        return weights.solve(padded)[..., : self.rows]
+        return weights.solve(padded)[..., : self.rows] if padded.size else vectors
 
-    def _gains(self, weights: Precision) -> list[tuple[Floats, Floats]]:
-        """Per part: the factor that makes its estimate unbiased, and the variance that it then has."""
-        own = 1 / weights.diagonal[0, : self.rows]
-        found = [(own, own)]
-        for effects in self.effects:
-            variance = (effects**2).sum(0)
-            seen = (self._solve(weights, effects[None])[0] @ effects.T @ effects * effects).sum(0)
-            gain = np.divide(variance, seen, out=np.zeros(self.rows), where=seen > 0)
-            found.append((gain, np.where(gain > 0, variance * gain, 1)))
-        return found
+    def _correction(self, quoted: Precision, effects: Floats, sided: Floats) -> Floats:
+        """What to add per unit of each effect's estimate, for the χ² of the nuisance parameter `sided`."""
+        solved = self._solve(quoted, effects[None])[0]
+        seen = np.vecdot(solved, effects)[:, None]
+        along = np.vecdot(solved, sided)[:, None] / seen
+        across = sided - along * effects
+        stiffness = 1 + np.vecdot(self._solve(quoted, across[None])[0], across)[:, None]
+        noise = np.maximum(1 / seen - 1, 1e-12)
+        total = noise * stiffness + along**2
+        stretch = np.sqrt((noise * stiffness**2 + along**2) / seen) / total
+        return np.asarray((stretch - 1) * effects - along / total * across)
 
-    def pulls(self, vectors: Floats) -> list[Floats]:
-        solved = self._solve(self.weights, vectors)
-        shifts = [solved, *(solved @ effects.T @ effects for effects in self.effects)]
-        return [
-            shift * (gain / error) for shift, gain, error in zip(shifts, self.gains, self.errors, strict=True)
-        ]
+    def _unpredicted(self, vectors: Floats) -> Floats:
+        return self._solve(self.weights, vectors) * self.gain
+
+    def _shifted(self, vectors: Floats, rising: Floats) -> Floats:
+        estimates = vectors @ self.estimator.T
+        upward = estimates * rising[:, None]
+        return np.asarray(vectors + upward @ self.rising + (estimates - upward) @ self.falling)
+
+    def factors(self, distances: Floats) -> tuple[list[Floats], list[Floats]]:
+        rising = (distances @ self.estimator.T > 0).astype(float)
+        pulls = self._unpredicted(self._shifted(distances[:, None], rising))[:, 0] / self.error
+        values, slopes = super().factors(pulls)
+        return [*values, rising], [*slopes, rising]
 
     def stretched(self, vectors: Floats, factors: list[Floats]) -> Floats:
-        parts = zip(self.pulls(vectors), self.errors, factors, strict=True)
-        return vectors + sum(pull * (error * (factor - 1))[:, None] for pull, error, factor in parts)
+        own, rising = factors
+        vectors = self._shifted(vectors, rising)
+        return np.asarray(vectors + self._unpredicted(vectors) * (own - 1)[:, None])
 
     def stretched_back(self, vectors: Floats, factors: list[Floats]) -> Floats:
-        own, *shared = (
-            vectors * (gain * (factor - 1))[:, None] for gain, factor in zip(self.gains, factors, strict=True)
-        )
-        total = own + sum(
-            part @ effects.T @ effects for part, effects in zip(shared, self.effects, strict=True)
-        )
-        return vectors + self._solve(self.weights, total)
+        own, rising = factors
+        vectors = vectors + self._solve(self.weights, vectors * (self.gain * (own - 1))[:, None])
+        shares = np.where(rising[:, None], vectors @ self.rising.T, vectors @ self.falling.T)
+        return np.asarray(vectors + shares @ self.estimator)
+
+    def distance_at(self, residuals: Floats) -> Floats:
+        """Nearly exact for the uncorrelated errors, and exact for the shared ones."""
+        pull = self._unpredicted(residuals[None, None])[0, 0] / self.error
+        distances = shifted = residuals + self.error * (self.sides.distance_at(pull) - pull)
+        for _ in range(3):
+            chosen = np.where((self.estimator @ distances > 0)[:, None], self.rising, self.falling)
+            feedback = np.eye(len(chosen)) + self.estimator @ chosen.T
+            distances = shifted - np.linalg.solve(feedback, self.estimator @ shifted) @ chosen
+        return np.asarray(distances)

@@ -52,7 +52,11 @@ def _swept(likelihood: Likelihood, bases: list[Floats]) -> Floats:
     theta, score = _scored(likelihood, np.vstack(sweeps))
     parts = np.split(np.arange(len(theta)), np.cumsum([len(sweep) for sweep in sweeps[:-1]]))
     best = np.array([part[np.argsort(score[part])[0]] for part in parts])
-    return np.asarray(theta[best[np.argsort(score[best])[: affordable(likelihood, 16)]]])
+    # A sweep that only returns to its base scores best, so waves need more places for their aliases.
+    places = 64 if curve_starts.frequencies(likelihood.problem, bases[0]) else 16
+    best = best[np.argsort(score[best])[: affordable(likelihood, places)]]
+    # A head start, since the race gives up on a lane that is far behind a finished one.
+    return descend(likelihood, theta[best], iterations=5).theta
 
 
 def _demote_runaways(problem: Problem, points: Points) -> None:
@@ -78,8 +82,10 @@ def race_starts(likelihood: Likelihood, start: Floats) -> Points:
         ranked, half = 1 + np.argsort(score[1:]), affordable(likelihood, keep) // 2
         chosen = np.concatenate([[0], ranked[:half], ranked[half + starts.spaced(drawn // 4, half)]])
         entrants = [leader[None], theta[chosen]]
-        if found is not None and (doubtful or not found.converged[0]):
-            entrants.append(_swept(likelihood, [start, *found.theta[:3]]))
+        if found is not None and (doubtful or first_sound(problem, found) != 0):
+            entrants.append(
+                _swept(likelihood, [start, curve_starts.revived(problem, found[:1]), *found.theta[:3]])
+            )
         rivals = descend(likelihood, np.vstack(entrants), tolerance=1e-10, iterations=200, grace=grace)
         _demote_runaways(problem, rivals)
         # At first the mark is where the user's start was heading.
@@ -89,6 +95,7 @@ def race_starts(likelihood: Likelihood, start: Floats) -> Points:
         found = without_twins(problem, distinct(rivals, 100), start)[:24]
         # Where starts drawn at random fit almost as well, the data say little, and that is easily missed.
         doubtful |= bool((score < found.q[0] + SHALLOW).mean() > 0.1)
+        doubtful |= bool((curve_starts.loose(found[:1]) & ~problem.linear_parameters).any())
         idle = 0 if found.q[0] < before - 0.1 else idle + 1
         if (first := first_sound(problem, found)) is None or (first and idle < 3):
             continue

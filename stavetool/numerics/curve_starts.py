@@ -2,15 +2,28 @@
 
 import numpy as np
 
+from stavetool.numerics.likelihood import Points, norms
 from stavetool.numerics.problem import Problem
 from stavetool.numerics.starts import SEED, spaced
-from stavetool.table import Floats
+from stavetool.table import Flags, Floats
 
 
 def _positions(problem: Problem) -> tuple[Floats, float]:
-    """The points' x in order, and their range."""
+    """Values among the points' x, in order, and their range. On a point, a threshold would be singular."""
     assert problem.table.x is not None
-    return np.sort(problem.table.x), float(np.ptp(problem.table.x)) or 1.0
+    x = np.sort(problem.table.x)
+    return x + 0.3 * np.diff(x, append=x[-1]), float(np.ptp(x)) or 1.0
+
+
+def loose(point: Points) -> Flags:
+    """The parameters whose error exceeds their value."""
+    with np.errstate(all="ignore"):
+        return np.asarray(~(norms(point.spread()[0]) < np.abs(point.theta[0])))
+
+
+def revived(problem: Problem, point: Points) -> Floats:
+    """The point with an everyday length for each parameter that it leaves loose, like a lost peak's width."""
+    return np.where(loose(point), _positions(problem)[1] / 25, point.theta[0])
 
 
 def frequencies(problem: Problem, theta: Floats) -> dict[int, Floats]:

@@ -24,6 +24,9 @@ def _towards_extreme(likelihood: Likelihood, here: Points, slopes: Floats, level
         along *= (np.sqrt(np.maximum(room, 0)) / np.maximum(norms(along), 1e-300))[:, None]
         step = free * (centre + np.vecdot(inverse, along[:, None])) / size
         free &= ~np.where(step > 0, here.theta >= problem.upper, here.theta <= problem.lower)
+    # Stop at the first bound in the way, from where the next step follows it.
+    ahead = np.where(step > 0, problem.upper, problem.lower) - here.theta
+    step *= np.where(free & (step != 0), np.minimum(ahead / step * (1 + 1e-12), 1), 1).min(1, keepdims=True)
     return np.asarray(np.clip(here.theta + step, problem.lower, problem.upper))
 
 

@@ -14,6 +14,7 @@ from stavetool.table import Floats, Indices
 Pieces = list[tuple[float, float]]
 
 LARGEST_Q = 1e13
+FARTHEST = 1e9
 LADDER = 0.5 ** np.arange(24)
 # Where to look for a gap between two minima: evenly, and for a nonlinear model also close to either.
 EVENLY = np.linspace(0, 1, 26)[1:-1]
@@ -56,6 +57,10 @@ def intervals(likelihood: Likelihood, minima: Points, threshold: Threshold, indi
                 break
             minima = Points.join(minima[:1], *seeds[:6], minima[1:])
             along, ends, points = _walk(likelihood, minima, threshold, indices)
+    if problem.curved:  # so far out, it is overflow that has ended a walk
+        size = (np.abs(minima.theta[0]) + norms(minima[:1].spread()[0]))[along]
+        outward = np.where(np.arange(len(ends)) % 2, problem.upper[along], problem.lower[along])
+        ends = np.where((np.abs(ends) / FARTHEST > size) & (np.sign(ends) == np.sign(outward)), outward, ends)
     return [
         _merged(_folded(problem, minima.theta[0], index, ends[along == index].reshape(-1, 2)).tolist())
         for index in indices.tolist()

@@ -32,6 +32,19 @@ def within_poles(problem: Problem) -> Floats:
     return np.asarray(np.clip(problem.start, low + margin, high - margin))
 
 
+def _all_but_free(problem: Problem, point: Points) -> Flags:
+    """Parameters of a curve that has come to rest in a degenerate form, as a needle between points does."""
+    theta, spread = point.theta[0], point.spread()[0]
+    with np.errstate(all="ignore"):
+        vague = norms(spread) > 1e3 * np.abs(theta)
+        if vague.sum() < 2:
+            return np.zeros(len(theta), dtype=bool)
+        # Values that merely happen to be near 0 can move by a small part of their errors.
+        moves = 0.01 * spread[vague] / norms(spread[vague])[:, None] @ spread.T
+        residuals = problem.residual_values(np.vstack([theta, theta + moves, theta - moves]))
+        return np.asarray(vague & ~(np.abs(residuals - residuals[0]).max() < 1))
+
+
 def undetermined(problem: Problem, points: Points) -> list[str]:
     """The parameters that can move, alone or together, without changing the best point's fit."""
     root, theta = points.root[0], points.theta[0]
@@ -41,6 +54,8 @@ def undetermined(problem: Problem, points: Points) -> list[str]:
     if len(size) > 1:
         _, values, vectors = np.linalg.svd(root / np.where(loose, 1, size))
         loose |= (np.abs(vectors[(values > 1e-13).sum() :]) > 1e-4).any(0)
+    if problem.curved and not (loose | pinned).any():
+        loose = _all_but_free(problem, points[:1])
     return [name for name, flag in zip(problem.names, loose & ~pinned, strict=True) if flag]
 
 
@@ -63,9 +78,6 @@ def first_sound(problem: Problem, found: Points) -> int | None:
     """The best true minimum, unless a degenerate curve, like a needle through two points, is far better."""
     sound = found.converged & (found.q < found.q[0] + DEGENERATE_MARGIN)
     lanes = np.flatnonzero(sound & ~running_away(problem, found).any(1))
-    if len(lanes) > 1:  # a needle can also come to rest, once its tails no longer reach the other points
-        vague = (norms(found.spread()) > 1e3 * np.abs(found.theta)).sum(1) > 1
-        lanes = lanes[np.argsort(vague[lanes], kind="stable")]
     return next((i for i in lanes.tolist() if not undetermined(problem, found[i : i + 1])), None)
 
 
@@ -73,7 +85,7 @@ def refuse_runaway(problem: Problem, found: Points) -> None:
     if names := np.array(problem.names)[running_away(problem, found)[0]].tolist():
         raise FitError(
             f"the fit did not converge: it improves for ever as {' and '.join(names)} "
-            f"{'grow' if len(names) > 1 else 'grows'}; give a bound, or simplify the model"
+            f"{'grow' if len(names) > 1 else 'grows'}; give a start or a bound, or simplify the model"
         )
 
 

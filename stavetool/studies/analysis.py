@@ -7,7 +7,7 @@ import numpy as np
 
 from stavetool.combiners import Inference, combine, find
 from stavetool.combiners.protocol import correlation_of
-from stavetool.errors import FitError, StaveError
+from stavetool.errors import FitError, InputError, StaveError
 from stavetool.numerics.problem import problem_for
 from stavetool.options import Options
 from stavetool.results import Analysis, Listing, Result
@@ -35,17 +35,21 @@ def _most_correlated(fit: Residuals) -> tuple[int, int] | None:
 def analyse(
     table: Table, methods: Sequence[str], options: Options, *, details: bool = False, figures: bool = False
 ) -> Analysis:
-    """Run the methods side by side. One that does not converge is listed in `failures`."""
+    """Run the methods side by side. One that gives no result is listed in `failures`."""
     given, table = options, options.apply(table)
     options, included = replace(options, r=None, exclude=()), table.included
     if options.predict and table.model is None:
         raise table.refusal("--predict needs a model; add one to the file, or give --model")
-    results, failures = {}, {}
+    results, failures, refusal = {}, {}, None
     for method in methods:
         try:
             results[method] = combine(included, method, options)
         except FitError as error:
             failures[method] = error.diagnostics[0].message
+        except InputError as error:  # perhaps by this method alone, as bayes refuses an improper posterior
+            failures[method], refusal = error.diagnostics[0].message, refusal or error
+    if refusal and not results:
+        raise refusal
     analysis = Analysis(
         table,
         replace(given, progress=Options().progress),
@@ -56,6 +60,7 @@ def analyse(
         assumptions=assumptions(included),
         listings=(),
         citations=tuple(citation for method in results for citation in find(method).citations),
+        refused=refusal is not None,
     )
     compared = table.reference or table.excluded.any() or options.predict or figures
     inferences = {

@@ -65,13 +65,15 @@ class Residuals:
 
     @cached_property
     def errors(self) -> Floats:
-        return norms(self.spread) * self.problem.unit
+        """Propagated from the symmetrised errors, so that they do not depend on a side."""
+        moves = np.hstack([self.weights * self.problem.errors, self.responses[:, self.rows :]])
+        return norms(self.problem.covariance.project(moves))
 
     def variance_shares(self, source: Source) -> Floats:
         """wᵀ C_s w over the whole variance, per parameter. An indefinite matrix can make it negative."""
         shifts = np.zeros((len(self.theta), self.rows))
         shifts[:, source.rows] = source_sizes(self.table, source, self.problem.errors)
-        shifts *= self.responses[:, : self.rows] / self.errors[:, None]
+        shifts *= self.weights * self.problem.errors / self.errors[:, None]
         shares = (shifts**2).sum(1)
         for block in source.blocks:
             inside, rho = shifts[:, block.rows], block.correlation
