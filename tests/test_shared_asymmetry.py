@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import optimize
 
 from stavetool import Table, analyse, combine, with_model
+from stavetool.numerics.problem import Problem
 from stavetool.table import Reference
 
 VALUES = np.array([820.0, 838, 829])
@@ -122,3 +123,29 @@ def test_pdg_keeps_its_inputs_when_shared_errors_cancel():
 def test_pdg_meets_a_reference_with_the_side_that_faces_it(value, sigmas):
     table = replace(Table.from_arrays([100], error=[[20], [40]]), reference=Reference("theory", value))
     assert analyse(table, "pdg").listings[0].rows[0][-1] == approx(sigmas, rel=1e-3)
+
+
+def test_groups_with_their_own_shifts_combine_like_their_averages(table_from):
+    values = np.random.default_rng(0).normal(0, 1.2, (5, 4)).round(2)
+    rows = [
+        f"  - {{value: {value}, stat: 1, group: g{group}, sys: {{s: {{plus: 0.9, minus: 0.4}}}}}}\n"
+        for (group, _), value in np.ndenumerate(values)
+    ]
+    table = table_from("sources: {s: group}\nmeasurements:\n" + "".join(rows[::2] + rows[1::2]))
+
+    def chi2(mu):
+        distances = mu - values.mean(1)
+        return (distances**2 / (0.25 + np.where(distances > 0, 0.9, 0.4) ** 2)).sum()
+
+    best, result = optimize.minimize_scalar(chi2), combine(table, "chi2")
+    assert result.parameters["mu"].value == approx(best.x, abs=1e-5)
+    assert result.gof.statistic == approx(best.fun + 4 * values.var(1).sum())
+
+
+def test_pseudo_data_undo_the_shared_corrections():
+    sources = {"a": np.array([[4.0, 5, 1], [8, 7, 5]]), "b": sides(2, 1)}
+    table = Table.from_arrays(VALUES, stat=2, sys=sources, correlation={"a": 1, "b": 1})
+    asymmetry = Problem(table, "pdg").asymmetry
+    for residuals in np.random.default_rng(0).normal(size=(20, 3)):
+        distances = asymmetry.distance_at(residuals)[None]
+        assert asymmetry.residuals(distances, distances[None])[0][0] == approx(residuals, abs=1e-3)

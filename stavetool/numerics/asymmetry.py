@@ -77,20 +77,24 @@ class SharedAsymmetry(Asymmetry):
         self, table: Table, errors: Floats, covariance: Covariance, model: str, weights: Precision
     ) -> None:
         self.rows, self.size, self.weights = len(table), len(covariance), weights
+        _, self.block, counts = np.unique(
+            covariance.blocks[: self.rows], return_inverse=True, return_counts=True
+        )
+        self.by_block, self.block_starts = np.argsort(self.block, kind="stable"), counts.cumsum() - counts
         own = np.zeros(self.rows)  # half the difference of the squared uncorrelated sides
         shifts = [np.zeros((3, 0, self.rows))]  # per effect: symmetric, going up, and going down
         for source in table.sources:
             sides = np.zeros((2, self.rows))
             sides[:, source.rows] = np.abs(table.shifts(source)) / errors[source.rows]
             if (sides[0] != sides[1]).any():
-                effects, uncorrelated = shared_effects(table, source, errors)
+                effects, uncorrelated = shared_effects(table, source, errors, covariance.blocks)
                 own += (sides[0] ** 2 - sides[1] ** 2) / 2 * uncorrelated
                 upper, lower = sides / np.maximum(np.hypot(*sides) * 0.5**0.5, 1e-300)
                 rising, falling = np.where(effects > 0, upper, lower), np.where(effects > 0, lower, upper)
                 shifts.append(np.array([effects, effects * rising, effects * falling]))
         effects, *sided = np.concatenate(shifts, axis=1)
         solved = self._solve(weights, effects[None])[0]
-        self.estimator = solved / np.vecdot(solved, effects)[:, None]
+        self.estimator = solved / np.maximum(self._dot(solved, effects), 1e-100)
         self.rising, self.falling = (self._correction(covariance.quoted, effects, side) for side in sided)
         # What the other rows predict of a row has an error too, which adds to both sides.
         self.error = covariance.quoted.diagonal[0, : self.rows] ** -0.5
@@ -105,13 +109,18 @@ class SharedAsymmetry(Asymmetry):
         padded[..., : self.rows] = vectors
         return weights.solve(padded)[..., : self.rows] if padded.size else vectors
 
+    def _dot(self, first: Floats, second: Floats) -> Floats:
+        """On each row, the dot product over that row's block."""
+        sums = np.add.reduceat((first * second)[..., self.by_block], self.block_starts, axis=-1)
+        return np.asarray(sums[..., self.block])
+
     def _correction(self, quoted: Precision, effects: Floats, sided: Floats) -> Floats:
         """What to add per unit of each effect's estimate, for the χ² of the nuisance parameter `sided`."""
         solved = self._solve(quoted, effects[None])[0]
-        seen = np.vecdot(solved, effects)[:, None]
-        along = np.vecdot(solved, sided)[:, None] / seen
+        seen = np.maximum(self._dot(solved, effects), 1e-100)
+        along = self._dot(solved, sided) / seen
         across = sided - along * effects
-        stiffness = 1 + np.vecdot(self._solve(quoted, across[None])[0], across)[:, None]
+        stiffness = 1 + self._dot(self._solve(quoted, across[None])[0], across)
         noise = np.maximum(1 / seen - 1, 1e-12)
         total = noise * stiffness + along**2
         stretch = np.sqrt((noise * stiffness**2 + along**2) / seen) / total
@@ -120,34 +129,38 @@ class SharedAsymmetry(Asymmetry):
     def _unpredicted(self, vectors: Floats) -> Floats:
         return self._solve(self.weights, vectors) * self.gain
 
-    def _shifted(self, vectors: Floats, rising: Floats) -> Floats:
-        estimates = vectors @ self.estimator.T
-        upward = estimates * rising[:, None]
-        return np.asarray(vectors + upward @ self.rising + (estimates - upward) @ self.falling)
+    def _corrections(self, distances: Floats) -> Floats:
+        """(batch, slot, row): those of the side that each effect is estimated to lie on."""
+        return np.where(self._dot(distances[:, None], self.estimator) > 0, self.rising, self.falling)
+
+    def _shifted(self, vectors: Floats, corrections: Floats) -> Floats:
+        estimates = self._dot(vectors[:, :, None], self.estimator)
+        return np.asarray(vectors + (estimates * corrections[:, None]).sum(2))
 
     def factors(self, distances: Floats) -> tuple[list[Floats], list[Floats]]:
-        rising = (distances @ self.estimator.T > 0).astype(float)
-        pulls = self._unpredicted(self._shifted(distances[:, None], rising))[:, 0] / self.error
+        corrections = self._corrections(distances)
+        pulls = self._unpredicted(self._shifted(distances[:, None], corrections))[:, 0] / self.error
         values, slopes = super().factors(pulls)
-        return [*values, rising], [*slopes, rising]
+        return [*values, corrections], [*slopes, corrections]
 
     def stretched(self, vectors: Floats, factors: list[Floats]) -> Floats:
-        own, rising = factors
-        vectors = self._shifted(vectors, rising)
+        own, corrections = factors
+        vectors = self._shifted(vectors, corrections)
         return np.asarray(vectors + self._unpredicted(vectors) * (own - 1)[:, None])
 
     def stretched_back(self, vectors: Floats, factors: list[Floats]) -> Floats:
-        own, rising = factors
+        own, corrections = factors
         vectors = vectors + self._solve(self.weights, vectors * (self.gain * (own - 1))[:, None])
-        shares = np.where(rising[:, None], vectors @ self.rising.T, vectors @ self.falling.T)
-        return np.asarray(vectors + shares @ self.estimator)
+        shares = self._dot(vectors[:, :, None], corrections[:, None])
+        return np.asarray(vectors + (shares * self.estimator).sum(2))
 
     def distance_at(self, residuals: Floats) -> Floats:
-        """Nearly exact for the uncorrelated errors, and exact for the shared ones."""
-        pull = self._unpredicted(residuals[None, None])[0, 0] / self.error
-        distances = shifted = residuals + self.error * (self.sides.distance_at(pull) - pull)
-        for _ in range(3):
-            chosen = np.where((self.estimator @ distances > 0)[:, None], self.rising, self.falling)
-            feedback = np.eye(len(chosen)) + self.estimator @ chosen.T
-            distances = shifted - np.linalg.solve(feedback, self.estimator @ shifted) @ chosen
-        return np.asarray(distances)
+        """Nearly exact for the uncorrelated errors. The shared ones are undone by iteration."""
+        pull = self._unpredicted(residuals[None, None])[0] / self.error
+        distances = wanted = residuals + self.error * (self.sides.distance_at(pull) - pull)
+        for _ in range(10):
+            corrections = self._corrections(distances)
+            inverse = -corrections / (1 + self._dot(corrections, self.estimator))
+            miss = wanted - self._shifted(distances[None], corrections)[0]
+            distances = distances + self._shifted(miss[None], inverse)[0]
+        return np.asarray(distances[0])

@@ -253,17 +253,23 @@ def source_sizes(table: Table, source: Source, total: Floats) -> Floats:
     return np.asarray(np.copysign(np.hypot(plus, minus) * np.sqrt(0.5), plus) / total[source.rows])
 
 
-def shared_effects(table: Table, source: Source, total: Floats) -> tuple[Floats, Floats]:
-    """A source's shared effects (effect, row), and the share of each row's variance that they leave."""
+def shared_effects(table: Table, source: Source, total: Floats, blocks: Indices) -> tuple[Floats, Floats]:
+    """A source's shared effects (slot, row), and the share of each row's variance that they leave.
+
+    Effects in different `blocks` share a slot, so that many small groups take little memory.
+    """
     cutter, sizes = _Cutter(table, np.zeros(len(table))), source_sizes(table, source, total)
     cutter.add_source(replace(source, r=0 * source.r, common_scale=False), sizes)
-    blocks = [np.zeros((0, len(table)))]
+    by_block = defaultdict(list)
     for effects in cutter.shared:
-        columns = effects.columns[:, np.asarray(effects.signs) > 0]
-        blocks.append(np.zeros((columns.shape[1], len(table))))
-        blocks[-1][:, effects.rows] = columns.T
+        for column in effects.columns.T[np.asarray(effects.signs) > 0]:
+            by_block[blocks[effects.rows[0]]].append((effects.rows, column))
+    slots = np.zeros((max(map(len, by_block.values()), default=0), len(table)))
+    for columns in by_block.values():
+        for slot, (rows, column) in zip(slots, columns, strict=False):
+            slot[rows] = column
     cutter.fixed[source.rows] /= np.maximum(sizes**2, 1e-300)
-    return np.vstack(blocks), cutter.fixed
+    return slots, cutter.fixed
 
 
 def total_errors(table: Table) -> Floats:
