@@ -92,7 +92,7 @@ def test_default_interval_covers(r, low, high):
     ("size", "stat", "r", "common"), [(20, 0.3, 1, False), (150, 1, 0.6, False), (60, 1, 0.2, True)]
 )
 def test_calibration_where_stat_hides_many_uncertain_errors(size, stat, r, common):
-    """Toys at the fitted variances give 15% to 80% of false alarms here, and cover as little as 55%."""
+    """Toys at the fitted variances give too many false alarms here, and intervals that are too narrow."""
     values, quoted = pseudo_data(np.random.default_rng(size), 250, size, stat, r)
     covered, p_values = 0, []
     for seed, (y, sys) in enumerate(zip(values, quoted, strict=True)):

@@ -13,7 +13,7 @@ from stavetool.numerics.chain_summary import Convergence, Density, convergence
 from stavetool.numerics.distributions import normal_log_tail, significance
 from stavetool.numerics.intervals import extents
 from stavetool.numerics.likelihood import Likelihood, Points, norms
-from stavetool.numerics.priors import Priors, with_priors
+from stavetool.numerics.priors import Priors, with_priors, within_priors
 from stavetool.numerics.problem import Problem, self_consistent
 from stavetool.numerics.sampling import Chains, predictive_pulls
 from stavetool.numerics.search import discounting_outliers, search
@@ -142,7 +142,7 @@ class _Posterior(Inference):
         return Band(x, middle, middle - low, high - middle)
 
     def range_of(self, name: str) -> tuple[float, float]:
-        return next((p.min, p.max) for p in with_priors(self.problem).table.parameters if p.name == name)
+        return next((p.min, p.max) for p in within_priors(self.problem.table).parameters if p.name == name)
 
     def tension(self, wider: Problem, row: int) -> float:
         """The posterior predictive tail or, where the draws cannot give it, the rise in the log posterior."""

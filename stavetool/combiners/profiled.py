@@ -123,11 +123,11 @@ class Profiled(Inference):
         names = (self.problem.names[first], self.problem.names[second])
         return Contour(names, self.outward(first, fine), self.outward(second, y), np.transpose(rise), levels)
 
-    def component_bands(self, x: Floats) -> list[Band]:
+    def band(self, x: Floats) -> Band:
         """The envelope of the curves that fit. An error matrix would miss bounds, tails and other minima."""
         problem, minima = self.problem, self.minima
         if self.likelihood.quadratic and not problem.bounded:
-            return super().component_bands(x)
+            return self.component_bands(x)[0]
         ends = np.array(
             [
                 (i, end)
@@ -148,10 +148,7 @@ class Profiled(Inference):
         )
         with np.errstate(all="ignore"):
             curves = problem.model_at(x).values(theta)
-        return [Band(x, curves[0], curves[0] - np.fmin.reduce(curves), np.fmax.reduce(curves) - curves[0])]
-
-    def band(self, x: Floats) -> Band:
-        return self.component_bands(x)[0]
+        return Band(x, curves[0], curves[0] - np.fmin.reduce(curves), np.fmax.reduce(curves) - curves[0])
 
     def tension(self, wider: Problem, row: int) -> float:
         if wider.linear and not wider.bounded:

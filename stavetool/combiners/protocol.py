@@ -44,10 +44,14 @@ def correlation_of(spread: Floats) -> Floats:
     return correlation
 
 
+def nearest_piece(pieces: Sequence[tuple[float, float]], value: float) -> tuple[float, float]:
+    return min(pieces, key=lambda piece: max(piece[0] - value, value - piece[1]))
+
+
 def estimate_from(problem: Problem, index: int, value: float, pieces: list[tuple[float, float]]) -> Estimate:
     """An estimate in the table's units from one in the engine's."""
     origin, unit = float(problem.origin[index]), float(problem.unit[index])
-    low, high = min(pieces, key=lambda piece: max(piece[0] - value, value - piece[1]))
+    low, high = nearest_piece(pieces, value)
     return Estimate(
         origin + unit * float(value),
         unit * max(float(value - low), 0.0),
@@ -84,13 +88,9 @@ class Inference:
         errors = np.array([e.error for e in estimates]) / problem.unit / options.sigmas
         spread = errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))
         mean = problem.inward(np.array([e.value for e in estimates]))
-        kind = (
-            _TwoSided
-            if len(estimates) == 1
-            and problem.model is None
-            and 0 < estimates[0].minus != estimates[0].plus > 0
-            else cls
-        )
+        minus, plus = estimates[0].minus, estimates[0].plus
+        one_quantity = len(estimates) == 1 and problem.model is None
+        kind = _TwoSided if one_quantity and minus > 0 and plus > 0 and minus != plus else cls
         return kind(problem, options, result.parameters, (np.ones(1), mean[None], spread[None]))
 
     def span(self, index: int, points: int, margin: float = 2.2) -> Floats:

@@ -128,13 +128,10 @@ class _Profiled(Profiled):
         table, start = wider.table, wider.inward(self.problem.outward(self.minima.theta))
         rise = search(Likelihood(wider, extra=_exposure(wider, _taus(table, self.scatters))), start).q[0]
         wald = math.sqrt(max(rise - self.minima.q[0], 0))
-        name = (
-            wider.references[0].parameter
-            if wider.references
-            else wider.names[0]
-            if table.model
-            else table.quantities[row]
-        )
+        if wider.references:
+            name = wider.references[0].parameter
+        else:  # a curve's parameters all have the same scatter
+            name = wider.names[0] if table.model else table.quantities[row]
         scatter = self.scatters.get(name, _Scatter())
         if self.options.interval == "asymptotic" or not scatter.dof or scatter.chi2 <= 0:
             return wald

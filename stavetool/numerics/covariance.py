@@ -61,26 +61,26 @@ class _Cutter:
         uncorrelated = np.ones(len(sizes))
         for block in source.blocks:
             for inside, correlation in _connected(block, np.searchsorted(source.rows, block.rows), sizes):
-                whole = [(inside, correlation)]
-                for rows, rho in self.without_weak_links(source, inside, sizes, correlation, common) or whole:
+                for rows, rho in self.without_weak_links(source, inside, sizes, correlation, common):
                     uncorrelated[rows] = self.add_block(source, rows, sizes[rows], rho, common)
         self.add_diagonal(source.name, source.rows, uncorrelated * sizes**2, source.r, common)
 
     def without_weak_links(
         self, source: Source, inside: Indices, sizes: Floats, correlation: float | Floats, common: int | None
     ) -> list[tuple[Indices, float | Floats]]:
-        """The strongly linked groups of a block, if only weak links join them. Those become known effects.
+        """A block, or its strongly linked groups if only weak links join them. Those become known effects.
 
         Otherwise one fully correlated pair would give all that it touches a single uncertain variance.
         """
+        whole = [(inside, correlation)]
         if not isinstance(correlation, np.ndarray) or common is not None or not source.r[inside].any():
-            return []
+            return whole
         strong = np.where(np.abs(correlation) < WEAK_LINK, 0.0, correlation)
         groups = [
             rows for rows, _ in _connected(Block(inside, strong), np.arange(len(inside)), sizes[inside])
         ]
         if not groups or len(groups[0]) == len(inside) or np.linalg.eigvalsh(correlation)[0] > 0.9:
-            return []
+            return whole
         links = correlation - np.eye(len(inside))
         for rows in groups:
             links[np.ix_(rows, rows)] = 0

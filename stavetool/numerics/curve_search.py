@@ -70,7 +70,7 @@ def _demote_runaways(problem: Problem, points: Points) -> None:
 
 def race_starts(likelihood: Likelihood, start: Floats) -> Points:
     """Race the user's start against scattered ones, with more of them while the fit is bad or improving."""
-    problem, found, idle = likelihood.problem, None, 0
+    problem, found, first, idle = likelihood.problem, None, None, 0
     doubtful = bool(curve_starts.frequencies(problem, start))
     for count, decades, keep, grace in ROUNDS:
         drawn = int(np.clip(20 * LANE_BUDGET / likelihood.cost, 16, count)) + idle
@@ -82,7 +82,7 @@ def race_starts(likelihood: Likelihood, start: Floats) -> Points:
         ranked, half = 1 + np.argsort(score[1:]), affordable(likelihood, keep) // 2
         chosen = np.concatenate([[0], ranked[:half], ranked[half + starts.spaced(drawn // 4, half)]])
         entrants = [leader[None], theta[chosen]]
-        if found is not None and (doubtful or first_sound(problem, found) != 0):
+        if found is not None and (doubtful or first != 0):
             entrants.append(
                 _swept(likelihood, [start, curve_starts.revived(problem, found[:1]), *found.theta[:3]])
             )

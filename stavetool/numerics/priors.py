@@ -33,13 +33,13 @@ def _rough_pull(parameter: Parameter) -> Reference:
     )
 
 
-def _within_priors(table: Table) -> Table:
+def within_priors(table: Table) -> Table:
     return replace(table, parameters=tuple(map(_restricted, table.parameters)))
 
 
 def with_priors(problem: Problem) -> Problem:
     """The problem with its priors as bounds and last rows. A log-uniform one's gentle slope is left out."""
-    table, rows = _within_priors(problem.table), []
+    table, rows = within_priors(problem.table), []
     for parameter in table.free_parameters:
         if parameter.prior.kind == "normal":
             rows.append(_rough_pull(parameter))
@@ -52,7 +52,7 @@ def with_priors(problem: Problem) -> Problem:
 class Priors:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        table = _within_priors(problem.table)
+        table = within_priors(problem.table)
         self.parameters = table.free_parameters
         self.proper = [
             i for i, p in enumerate(self.parameters) if p.prior.kind != "flat" or math.isfinite(p.max - p.min)

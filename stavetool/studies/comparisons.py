@@ -8,6 +8,7 @@ import numpy as np
 
 from stavetool.combiners import Inference
 from stavetool.combiners.profiled import Profiled
+from stavetool.combiners.protocol import nearest_piece
 from stavetool.errors import StaveError
 from stavetool.numerics.likelihood import norms
 from stavetool.numerics.problem import Problem
@@ -59,9 +60,7 @@ def _row_tension(table: Table, row: int, inference: Inference) -> float | None:
 
 def _facing(reference: Reference, estimate: Estimate) -> Reference:
     """The reference with one error: that of the side on which the result's nearest piece lies."""
-    low, high = min(
-        estimate.intervals, key=lambda piece: max(piece[0] - reference.value, reference.value - piece[1])
-    )
+    low, high = nearest_piece(estimate.intervals, reference.value)
     minus, plus = reference.sides
     error = plus if min(max(estimate.value, low), high) > reference.value else minus
     # An exact prediction is one whose error is too small to matter.
