@@ -18,10 +18,10 @@ from statistics import NormalDist
 import numpy as np
 
 from stavetool import Table
-from stavetool.numerics.bartlett import expected_statistic
-from stavetool.numerics.profile import profile
-from stavetool.numerics.search import fit_errors_on_errors
-from stavetool.numerics.thresholds import goodness_toys, toys_at
+from stavetool.calibration.bartlett import expected_statistic
+from stavetool.calibration.thresholds import goodness_toys, toys_at
+from stavetool.fit.profile import profile
+from stavetool.fit.search import fit_errors_on_errors
 from stavetool.studies.executor import cores, ordered_map
 
 LEVELS = np.array([0.6827, 0.95])

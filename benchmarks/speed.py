@@ -22,9 +22,9 @@ import numpy as np
 import peers
 
 import stavetool
-from stavetool.numerics.covariance import decompose
-from stavetool.numerics.gamma_variance import GammaVariance
-from stavetool.numerics.toy_fits import ToyFitter
+from stavetool.calibration.toy_fits import ToyFitter
+from stavetool.likelihood.gamma_variance import GammaVariance
+from stavetool.model.effects import decompose
 
 ROOT = Path(__file__).parent.parent
 STAVE = str(Path(sys.executable).with_name("stave"))

@@ -98,7 +98,7 @@ def test_a_fault_in_reading_one_input_stops_no_other(tmp_path, monkeypatch, comm
 
     monkeypatch.delenv("STAVE_TRACEBACK", raising=False)
     monkeypatch.setattr("stavetool.read.paths.parse_yaml", fragile)
-    monkeypatch.setattr("stavetool.read.delimited.read_sheet", lambda *_: [][0])
+    monkeypatch.setattr("stavetool.read.sheets.delimited.read_sheet", lambda *_: [][0])
     write(tmp_path / "a.csv", "value,error\n1,1\n")
     write(tmp_path / "b.yaml", f"title: cursed\nmeasurements: {{file: x}}\n---\n{TWO_ROWS}")
     write(tmp_path / "c.yaml", TWO_ROWS)

@@ -9,10 +9,10 @@ from pytest import approx
 from scipy import stats
 
 from stavetool import Table, combine
-from stavetool.numerics import distributions
-from stavetool.numerics.covariance import decompose
-from stavetool.numerics.gamma_variance import GammaVariance
-from stavetool.numerics.toy_fits import ToyFitter
+from stavetool.calibration.toy_fits import ToyFitter
+from stavetool.likelihood import distributions
+from stavetool.likelihood.gamma_variance import GammaVariance
+from stavetool.model.effects import decompose
 
 
 def pseudo_data(rng, count, size, stat, r):

@@ -8,7 +8,8 @@ import yaml
 from running import INPUTS, ROOT, TWO_ROWS, stave, write
 from test_read_yaml import EVERYTHING
 
-from stavetool.read import document, parameters, read_documents, rows, sources
+from stavetool.read import read_documents
+from stavetool.read.yaml import document, parameters, rows, sources
 
 SCHEMA = json.loads(stave("schema").stdout)
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)

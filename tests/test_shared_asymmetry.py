@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import optimize
 
 from stavetool import Table, analyse, combine, with_model
-from stavetool.numerics.problem import Problem
+from stavetool.model.model import Problem
 from stavetool.table import Reference
 
 VALUES = np.array([820.0, 838, 829])

@@ -10,7 +10,7 @@ from scipy import stats
 
 import stavetool
 from stavetool import Constraint, InputError, Parameter, Prior, Table, analyse, combine
-from stavetool.numerics.covariance import decompose
+from stavetool.model.effects import decompose
 from stavetool.report import render
 from stavetool.table import Reference
 

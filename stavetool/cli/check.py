@@ -15,8 +15,8 @@ from stavetool.combiners import resolve
 from stavetool.errors import InputError
 from stavetool.options import Options
 from stavetool.read import Document, numbers
+from stavetool.read.importers.writing import comment, listed
 from stavetool.read.slips import likely_slips
-from stavetool.read.writing import comment, listed
 from stavetool.report.checks import WRITERS
 from stavetool.studies.analysis import analyse
 from stavetool.studies.verify import Verdict, inconsistencies, pins, verify

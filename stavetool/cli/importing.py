@@ -18,7 +18,7 @@ def command() -> None:
 @shared.output_option()
 def from_pdg(words: tuple[str, ...], column: str | None, output: str | None) -> None:
     """The measurements behind a PDG identifier such as S010M. Other words list the quantities that match."""
-    from stavetool.read.pdg import Database
+    from stavetool.read.importers.pdg import Database
 
     guard_outputs([output], [])
     with Database() as database:
@@ -53,7 +53,7 @@ def from_hepdata(
     output: str | None,
 ) -> None:
     """Points for a fit, or rows for an average, from a table in HEPData's YAML format."""
-    from stavetool.read.hepdata import Selection, stave_file
+    from stavetool.read.importers.hepdata import Selection, stave_file
 
     guard_outputs([output], [file])
     text, warnings = stave_file(file, Selection(table, column, ",".join(rows), x, average, model))

@@ -5,7 +5,7 @@ import json
 import click
 
 from stavetool.cli.output import emit
-from stavetool.read.schema import input_schema
+from stavetool.read.yaml.schema import input_schema
 
 
 @click.command("schema")

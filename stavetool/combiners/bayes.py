@@ -9,15 +9,15 @@ import numpy as np
 from stavetool.combiners import gvm
 from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from, per_parameter
 from stavetool.errors import Diagnostic, FitError, InputError
-from stavetool.numerics.chain_summary import Convergence, Density, convergence
-from stavetool.numerics.distributions import normal_log_tail, significance
-from stavetool.numerics.intervals import extents
-from stavetool.numerics.likelihood import Likelihood, Points, norms
-from stavetool.numerics.priors import Priors, with_priors, within_priors
-from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.sampling import Chains, predictive_pulls
-from stavetool.numerics.search import discounting_outliers, search
+from stavetool.fit.intervals import extents
+from stavetool.fit.search import discounting_outliers, search
+from stavetool.likelihood.distributions import normal_log_tail, significance
+from stavetool.likelihood.objective import Likelihood, Points, norms
+from stavetool.model.model import Problem, self_consistent
 from stavetool.options import Options
+from stavetool.posterior.priors import Priors, with_priors, within_priors
+from stavetool.posterior.sampler import Chains, predictive_pulls
+from stavetool.posterior.summaries import Convergence, Density, convergence
 from stavetool.results import Band, Contour, Curve, Estimate, Result
 from stavetool.table import Floats, Table
 

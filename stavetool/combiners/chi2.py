@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from stavetool.combiners.profiled import Profiled, fit_chi2
 from stavetool.combiners.protocol import Combiner
-from stavetool.numerics.distributions import goodness
+from stavetool.likelihood.distributions import goodness
 from stavetool.options import Options
 from stavetool.results import Result
 from stavetool.table import Table

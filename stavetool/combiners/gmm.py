@@ -10,11 +10,11 @@ import numpy as np
 from stavetool.combiners.chi2 import chi2_result
 from stavetool.combiners.profiled import fit_chi2
 from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from
-from stavetool.numerics.distributions import goodness
-from stavetool.numerics.likelihood import norms
-from stavetool.numerics.mixture import MixtureFitter
-from stavetool.numerics.mixture_space import Mixture
-from stavetool.numerics.problem import Problem, self_consistent
+from stavetool.likelihood.distributions import goodness
+from stavetool.likelihood.objective import norms
+from stavetool.mixture.em import MixtureFitter
+from stavetool.mixture.space import Mixture
+from stavetool.model.model import Problem, self_consistent
 from stavetool.options import Options
 from stavetool.results import Column, Component, Estimate, Listing, Result
 from stavetool.table import Floats, Table

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from stavetool.calibration import importance
+from stavetool.calibration.bartlett import expected_statistic
+from stavetool.calibration.thresholds import ToyThresholds, goodness_toys, toys_at
+from stavetool.calibration.toys import Toys
 from stavetool.combiners.chi2 import chi2_result
 from stavetool.combiners.profiled import Profiled
 from stavetool.combiners.protocol import Combiner, per_parameter
-from stavetool.numerics import calibration
-from stavetool.numerics.bartlett import expected_statistic
-from stavetool.numerics.covariance import decompose
-from stavetool.numerics.distributions import goodness
-from stavetool.numerics.likelihood import Likelihood, Points
-from stavetool.numerics.problem import Problem
-from stavetool.numerics.search import discounting_outliers, fit_errors_on_errors, search
-from stavetool.numerics.thresholds import ToyThresholds, goodness_toys, toys_at
-from stavetool.numerics.toys import Toys
+from stavetool.fit.search import discounting_outliers, fit_errors_on_errors, search
+from stavetool.likelihood.distributions import goodness
+from stavetool.likelihood.objective import Likelihood, Points
+from stavetool.model.effects import decompose
+from stavetool.model.model import Problem
 from stavetool.options import Options
 from stavetool.results import Column, GoodnessOfFit, Listing, Result
 from stavetool.table import Table
@@ -25,12 +25,12 @@ from stavetool.table import Table
 TOO_COSTLY = 2e5  # the `Toys.cost` at which even the fewest toys would take minutes
 
 
-def _equivalent(toys: Toys, observed: float, options: Options) -> calibration.Calibrated:
+def _equivalent(toys: Toys, observed: float, options: Options) -> importance.Calibrated:
     """The χ² that is as improbable as the observed statistic."""
     if options.interval == "toys":
-        return calibration.equivalent_chi2(toys, observed, options.seed, options.toys)
+        return importance.equivalent_chi2(toys, observed, options.seed, options.toys)
     factor = toys.dof / expected_statistic(toys) if options.interval == "bartlett" else 1
-    return calibration.Calibrated(observed * factor, 0.0, 0)
+    return importance.Calibrated(observed * factor, 0.0, 0)
 
 
 def tension_of_row(wider: Problem, row: int, without: float, options: Options) -> float:

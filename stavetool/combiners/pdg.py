@@ -9,9 +9,9 @@ import numpy as np
 from stavetool.combiners.profiled import Profiled, fit_chi2
 from stavetool.combiners.protocol import Combiner, Inference, estimate_from
 from stavetool.errors import FitError
-from stavetool.numerics.distributions import goodness
-from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.search import least_squares
+from stavetool.fit.search import least_squares
+from stavetool.likelihood.distributions import goodness
+from stavetool.model.model import Problem, self_consistent
 from stavetool.options import Options
 from stavetool.results import Estimate, Result
 from stavetool.table import Floats, Table

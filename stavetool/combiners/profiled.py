@@ -13,14 +13,14 @@ from stavetool.combiners.protocol import (
     correlation_of,
     estimate_from,
 )
-from stavetool.numerics.descent import descend
-from stavetool.numerics.envelope import extreme_points
-from stavetool.numerics.intervals import Pieces, constant, intervals, within_reach
-from stavetool.numerics.likelihood import Likelihood, Points, norms
-from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.profile import profile
-from stavetool.numerics.search import least_squares
-from stavetool.numerics.walks import Threshold
+from stavetool.fit.crossings import Threshold
+from stavetool.fit.envelope import extreme_points
+from stavetool.fit.intervals import Pieces, constant, intervals, within_reach
+from stavetool.fit.minimiser import descend
+from stavetool.fit.profile import profile
+from stavetool.fit.search import least_squares
+from stavetool.likelihood.objective import Likelihood, Points, norms
+from stavetool.model.model import Problem, self_consistent
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate
 from stavetool.table import Floats, Table

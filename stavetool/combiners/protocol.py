@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stavetool.numerics.densities import GaussianSum
-from stavetool.numerics.distributions import log_sum_exp
-from stavetool.numerics.likelihood import norms
-from stavetool.numerics.problem import Problem
+from stavetool.likelihood.distributions import log_sum_exp
+from stavetool.likelihood.objective import norms
+from stavetool.mixture.regions import GaussianSum
+from stavetool.model.model import Problem
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate, Result
 from stavetool.table import Floats, Table

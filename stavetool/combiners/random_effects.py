@@ -10,11 +10,11 @@ import numpy as np
 from stavetool.combiners.profiled import Profiled, fit_chi2
 from stavetool.combiners.protocol import Combiner
 from stavetool.errors import FitError
-from stavetool.numerics.distributions import goodness, significance
-from stavetool.numerics.likelihood import Likelihood, Points, reduce_rows
-from stavetool.numerics.problem import Problem, self_consistent
-from stavetool.numerics.search import least_squares, search
-from stavetool.numerics.starts import linearised
+from stavetool.fit.search import least_squares, search
+from stavetool.fit.starts import linearised
+from stavetool.likelihood.distributions import goodness, significance
+from stavetool.likelihood.objective import Likelihood, Points, reduce_rows
+from stavetool.model.model import Problem, self_consistent
 from stavetool.options import Options
 from stavetool.results import Result
 from stavetool.table import Floats, Table

@@ -3,8 +3,8 @@
 import os
 
 from stavetool.errors import Diagnostic, InputError, Place
-from stavetool.read.document import Document
 from stavetool.read.paths import read_documents
+from stavetool.read.yaml.document import Document
 from stavetool.table import Table
 
 __all__ = ["Document", "load", "load_all", "read_documents"]

@@ -6,9 +6,9 @@ import re
 import numpy as np
 
 from stavetool.read import numbers
-from stavetool.read.cells import lines_of
 from stavetool.read.fields import Reader
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
+from stavetool.read.sheets.cells import lines_of
 from stavetool.table import Floats, Indices
 
 ROUNDING = 1e-6  # how far a correlation that was computed and printed may be off

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from stavetool.errors import Diagnostic, InputError, Place, StaveError
-from stavetool.read import delimited
-from stavetool.read.document import Document, read_document
 from stavetool.read.fields import Reader
 from stavetool.read.files import STDIN, File, read_file
-from stavetool.read.headings import find_header
 from stavetool.read.nodes import parse_yaml, split_documents
+from stavetool.read.sheets import delimited
+from stavetool.read.sheets.headings import find_header
+from stavetool.read.yaml.document import Document, read_document
 
 YAML_SUFFIXES = (".yaml", ".yml")
 

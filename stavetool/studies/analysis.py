@@ -8,7 +8,7 @@ import numpy as np
 from stavetool.combiners import Inference, combine, find
 from stavetool.combiners.protocol import correlation_of
 from stavetool.errors import FitError, InputError, StaveError
-from stavetool.numerics.problem import problem_for
+from stavetool.model.model import problem_for
 from stavetool.options import Options
 from stavetool.results import Analysis, Listing, Result
 from stavetool.studies import comparisons

@@ -10,10 +10,10 @@ from stavetool.combiners import Inference
 from stavetool.combiners.profiled import Profiled
 from stavetool.combiners.protocol import nearest_piece
 from stavetool.errors import StaveError
-from stavetool.numerics.likelihood import norms
-from stavetool.numerics.problem import Problem
-from stavetool.numerics.search import least_squares
-from stavetool.numerics.starts import linearised
+from stavetool.fit.search import least_squares
+from stavetool.fit.starts import linearised
+from stavetool.likelihood.objective import norms
+from stavetool.model.model import Problem
 from stavetool.options import Options
 from stavetool.results import Column, Estimate, Listing
 from stavetool.studies.residuals import Residuals

@@ -8,8 +8,8 @@ import numpy as np
 
 from stavetool.combiners import find
 from stavetool.errors import StaveError
+from stavetool.likelihood.distributions import goodness
 from stavetool.notation import level_text
-from stavetool.numerics.distributions import goodness
 from stavetool.options import Options
 from stavetool.results import Column, Listing, Result
 from stavetool.studies.residuals import Residuals

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from stavetool.numerics.covariance import decompose
-from stavetool.numerics.distributions import goodness
+from stavetool.likelihood.distributions import goodness
+from stavetool.model.effects import decompose
 from stavetool.results import Result
 from stavetool.studies.residuals import Residuals
 from stavetool.table import Parameter, Source, Table

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from stavetool.combiners.profiled import fit_chi2
-from stavetool.numerics.covariance import SINGULAR, SMALLEST_R
-from stavetool.numerics.likelihood import norms
-from stavetool.numerics.problem import Problem
+from stavetool.likelihood.objective import norms
+from stavetool.model.effects import SINGULAR, SMALLEST_R
+from stavetool.model.model import Problem
 from stavetool.table import Block, Floats, Source, Table
 
 

@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from stavetool.combiners.profiled import fit_chi2
-from stavetool.numerics.covariance import source_sizes
-from stavetool.numerics.distributions import goodness
-from stavetool.numerics.likelihood import norms
-from stavetool.numerics.starts import linearised
+from stavetool.fit.starts import linearised
+from stavetool.likelihood.distributions import goodness
+from stavetool.likelihood.objective import norms
+from stavetool.model.effects import source_sizes
 from stavetool.table import Floats, Indices, Source, Table
 
 

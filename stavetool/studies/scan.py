@@ -10,7 +10,7 @@ import numpy as np
 
 from stavetool import notation
 from stavetool.errors import InputError
-from stavetool.numerics.covariance import validate
+from stavetool.model.effects import validate
 from stavetool.options import Options
 from stavetool.results import Column, Estimate, Listing, Result
 from stavetool.studies.analysis import analyse

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stavetool.combiners import Inference
-from stavetool.numerics.densities import GaussianSum
+from stavetool.mixture.regions import GaussianSum
 from stavetool.results import Result, Shapes
 from stavetool.table import Floats, Table
 

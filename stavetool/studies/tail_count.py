@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
-from stavetool.numerics.distributions import significance
-from stavetool.numerics.search import fit_errors_on_errors
-from stavetool.numerics.thresholds import goodness_toys
-from stavetool.numerics.toys import Toys, chunk_generator
+from stavetool.calibration.thresholds import goodness_toys
+from stavetool.calibration.toys import Toys, chunk_generator
+from stavetool.fit.search import fit_errors_on_errors
+from stavetool.likelihood.distributions import significance
 from stavetool.options import Options
 from stavetool.results import Column, Listing
 from stavetool.studies.executor import ordered_map

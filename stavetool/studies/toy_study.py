@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from stavetool.calibration.toys import chunk_generator
 from stavetool.combiners import find
 from stavetool.errors import InputError, StaveError
-from stavetool.numerics.toys import chunk_generator
 from stavetool.options import Options
 from stavetool.results import Column, Listing, Result
 from stavetool.studies.executor import ordered_map

@@ -1,0 +1,33 @@
+"""Bartlett's correction: the expected value of the gamma-variance statistics to order r²."""
+
+import numpy as np
+
+from stavetool.calibration.toys import Toys
+
+COLUMNS_AT_ONCE = 200
+
+
+def _correction(toys: Toys, free: int) -> float:
+    """B = Σ r² (4 trA − 2 tr(A²) + (trA)²), with the first `free` directions of the design projected out."""
+    covariance, directions, roots = toys.covariance, toys.directions[:free], toys.roots
+    diagonal = 1 - toys.shares + (directions**2).sum(0)
+    trace, squares = covariance.by_part(np.array([diagonal, diagonal**2]))
+    # A part with several effects also has the entries between them.
+    parts = covariance.effect_parts
+    several = np.flatnonzero(np.append(covariance.rank, 0)[parts] > 1)
+    for start in range(0, len(several), COLUMNS_AT_ONCE):
+        chosen = several[start : start + COLUMNS_AT_ONCE]
+        unit = np.equal.outer(chosen, np.arange(len(parts)))
+        solved = toys.precision.solve(covariance.spread(unit * roots)[None])[0]
+        entries = covariance.project(solved) * roots - directions[:, chosen].T @ directions
+        between = np.equal.outer(parts[chosen], parts) & ~unit
+        squares += np.bincount(parts[chosen], (entries**2 * between).sum(1), len(squares))
+    return float((4 * trace - 2 * squares + trace**2) @ (0.5 / covariance.nu))
+
+
+def expected_statistic(toys: Toys) -> float:
+    """E[q_min] or, for a tested parameter, E[q(μ) − q_min], which multiplies the threshold."""
+    count, rank = len(toys.design), toys.covariance.rank
+    if toys.tested is not None:
+        return 1 + _correction(toys, count) - _correction(toys, count - 1)
+    return toys.dof + float((rank**2 + 2 * rank) @ (0.5 / toys.covariance.nu)) - _correction(toys, count)

@@ -1,0 +1,93 @@
+"""What the data say about the parts' true variances, when each part learns from all the others.
+
+At large r a part's own fitted variance is far too small wherever other errors hide it, and toys drawn there
+are too tame. So the parts' ratios of variance to noise are taken to stem from one distribution, which is
+fitted on a grid (empirical Bayes, after Kiefer and Wolfowitz).
+"""
+
+import numpy as np
+
+from stavetool.model.covariance import Covariance
+from stavetool.table import Flags, Floats
+
+GRID = 48
+STEPS = 60
+LOWEST, HIGHEST = -7.0, 12.0  # in ln(variance/noise): all but hidden, and all but exactly seen
+SEED = 20_240_604
+
+
+class _Pool:
+    """`seen` is the share of each part's fitted variance that the data resolve, summed over its effects."""
+
+    def __init__(
+        self, covariance: Covariance, scales: Floats, strain: Floats, seen: Floats, members: Flags
+    ) -> None:
+        self.nu, self.rank, scales = covariance.nu[members], covariance.rank[members], scales[members]
+        share = np.clip(seen[members] / self.rank, 1e-30, 1 - 1e-9)
+        # Each effect is as if measured with this variance, in units of the quoted one, and with this χ².
+        self.noise = scales * (1 - share) / share
+        self.chi2 = self.nu * strain[members] / share**2 / self.noise
+        self.fitted = np.log(scales / self.noise)
+        quoted = -np.log(self.noise)
+        top = min(max(quoted.max(), np.log1p(self.chi2 / self.rank).max()), HIGHEST) + 1
+        self.grid = np.linspace(min(max((quoted - 3 * (self.rank > 1)).min(), LOWEST), top - 1), top, GRID)
+        ratios, below = np.exp(self.grid), np.minimum(quoted, top)[:, None] - self.grid
+        fit = self.nu[:, None] * (below - np.exp(below)) - self.rank[:, None] * np.log1p(ratios)
+        fit -= self.chi2[:, None] / (1 + ratios)
+        likelihood = np.exp((fit - fit.max(1, keepdims=True)) / 2)
+        self.prior = np.full(GRID, 1 / GRID)
+        for _ in range(STEPS):
+            self.prior *= (1 / (likelihood @ self.prior)) @ likelihood / len(likelihood)
+        self.posterior = likelihood * self.prior / (likelihood @ self.prior)[:, None]
+
+    def log_factors(self) -> Floats:
+        """Changes to the fitted variances that keep their order and give them the common distribution."""
+        order = np.argsort(np.argsort(self.posterior @ self.grid, kind="stable"))
+        below = self.prior.cumsum() - self.prior / 2
+        pooled = np.interp((order + 0.5) / len(order), below, self.grid)
+        return np.asarray(np.where(self.fitted > HIGHEST, 0, pooled - self.fitted))
+
+    def log_evidence(self, draws: int) -> tuple[Floats, Floats]:
+        """ln(ν + Q) for the true effects' χ²: its typical value, and (draw, part) from its posterior."""
+        kept = 1 / (1 + np.exp(-self.grid))
+        mean = self.noise[:, None] * (self.chi2[:, None] * kept**2 + self.rank[:, None] * kept)
+        typical = np.vecdot(self.posterior, np.log(self.nu[:, None] + mean))
+        rng, shape = np.random.default_rng(SEED), (draws, len(self.nu))
+        kept = kept[(self.posterior.cumsum(1)[:, :-1] < rng.random((*shape, 1))).sum(2)]
+        drawn = (
+            self.noise * kept * rng.noncentral_chisquare(self.rank, np.minimum(self.chi2 * kept, 1e15), shape)
+        )
+        return typical, np.log(self.nu + drawn)
+
+
+def pooled_evidence(covariance: Covariance, scales: Floats, strain: Floats, seen: Floats) -> Floats:
+    """(choice, part): values of ν + Q for toys to condition on."""
+    plain, count = np.log(covariance.nu * (1 + strain)), len(strain)
+    # The fitted Q serves as well at small r: for one effect, pooling sets in between r = 0.22 and 0.45.
+    trust = np.clip((covariance.rank / covariance.nu - 0.1) / 0.3, 0, 1)
+    if not trust.any():
+        return np.asarray(np.exp(plain)[None])
+    members = trust > 0
+    typical, drawn = _Pool(covariance, scales, strain, seen, members).log_evidence(
+        int(np.clip(2e5 / count, 4, 128))
+    )
+    # The posterior's scatter is real once many parts have fixed the prior. With few it is mostly noise.
+    scatter = members.sum() / (members.sum() + 30)
+    evidence = np.tile(plain, (len(drawn), 1))
+    evidence[:, members] += trust[members] * (typical + scatter * (drawn - typical) - plain[members])
+    return np.asarray(np.exp(evidence))
+
+
+def pooled_factors(covariance: Covariance, scales: Floats, strain: Floats, seen: Floats) -> Floats:
+    """Factors on the fitted variances of the parts with one effect, for the toys of the goodness of fit."""
+    nu, single = covariance.nu, covariance.rank == 1
+    factors = np.ones(len(nu))
+    # The bias of a single effect grows steeply with r, and adds up over the parts.
+    own = (2 / (nu + 1.5)) ** 3 / 4 * single
+    bias = np.maximum(np.minimum(single.sum() * own, own.sum()) - own, 0)
+    trust = bias**2 / (1 + bias**2)
+    if (members := trust > 1e-4).any():
+        factors[members] = np.exp(
+            trust[members] * _Pool(covariance, scales, strain, seen, members).log_factors()
+        )
+    return factors

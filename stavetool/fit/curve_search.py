@@ -1,0 +1,116 @@
+"""The search for the minima of a nonlinear model."""
+
+import numpy as np
+
+from stavetool.fit import curve_starts, starts
+from stavetool.fit.equivalents import without_twins
+from stavetool.fit.minima import LANE_BUDGET, TIE, affordable, distinct
+from stavetool.fit.minimiser import descend, with_best_linear
+from stavetool.fit.validity import first_sound, running_away
+from stavetool.likelihood.distributions import chi2_log_tail
+from stavetool.likelihood.objective import Likelihood, Points, norms
+from stavetool.model.model import BEARABLE_BLUR, Problem
+from stavetool.table import Floats
+
+# Starts drawn, the decades that they span, starts followed, and their grace.
+ROUNDS = ((48, 1.0, 4, 0), (300, 1.5, 16, 6), (1500, 2.0, 40, 40), *[(3000, 2.5, 60, 100)] * 6)
+SHALLOW = 40.0  # in q
+
+
+def _scored(likelihood: Likelihood, theta: Floats) -> tuple[Floats, Floats]:
+    """The starts with their linear parameters fitted, and a score by which to rank them."""
+    problem = likelihood.problem
+    if problem.linear_parameters.any() or likelihood.parts or problem.covariance.panels:
+        tried = with_best_linear(likelihood, theta)
+        return tried.theta, tried.q
+    with np.errstate(all="ignore"):
+        return theta, (problem.residual_values(np.clip(theta, problem.lower, problem.upper)) ** 2).sum(1)
+
+
+def _looks_local(problem: Problem, found: Points) -> bool:
+    """Whether the residuals look like those of a wrong minimum, and not merely of discrepant data."""
+    table = problem.table
+    assert table.x is not None
+    residuals = starts.linearised(problem, found.theta[0])[0][np.argsort(table.x, kind="stable")]
+    misfit = float(residuals @ residuals)
+    if misfit < 1e-3:
+        return False
+    in_runs = residuals[1:] @ residuals[:-1] * len(table) ** 0.5 > 2 * misfit
+    # A few outliers spoil even the right minimum.
+    bulk = np.sort(np.abs(residuals))[: len(table) - (len(table) + 10) // 20]
+    little_explained = 3 * norms(bulk) > norms((table.values - np.median(table.values)) / problem.errors)
+    bad = chi2_log_tail(float(bulk @ bulk), max(problem.dof, 1)) < -5
+    return bool(in_runs or (bad and (little_explained or problem.dof < 15)))
+
+
+def _swept(likelihood: Likelihood, bases: list[Floats]) -> Floats:
+    """The best start of each sweep through these points."""
+    most = int(max(10 * LANE_BUDGET / likelihood.cost, 16))
+    sweeps = [sweep for base in bases for sweep in curve_starts.sweeps(likelihood.problem, base, most)]
+    if not sweeps:
+        return np.array(bases)
+    theta, score = _scored(likelihood, np.vstack(sweeps))
+    parts = np.split(np.arange(len(theta)), np.cumsum([len(sweep) for sweep in sweeps[:-1]]))
+    best = np.array([part[np.argsort(score[part])[0]] for part in parts])
+    # A sweep that only returns to its base scores best, so waves need more places for their aliases.
+    places = 64 if curve_starts.frequencies(likelihood.problem, bases[0]) else 16
+    best = best[np.argsort(score[best])[: affordable(likelihood, places)]]
+    # A head start, since the race gives up on a lane that is far behind a finished one.
+    return descend(likelihood, theta[best], iterations=5).theta
+
+
+def _demote_runaways(problem: Problem, points: Points) -> None:
+    """A lane that has stalled far out is no minimum, and must not win by its rounding errors."""
+    points.converged &= ~running_away(problem, points).any(1)
+    if len(stalled := np.flatnonzero(~points.converged & np.isfinite(points.q))):
+        with np.errstate(all="ignore"):
+            noise = np.fmin(problem.blur(points.theta[stalled]), 1) * BEARABLE_BLUR
+        points.q[stalled] += 2 * TIE + 10 * noise * np.sqrt(np.abs(points.q[stalled]))
+
+
+def race_starts(likelihood: Likelihood, start: Floats) -> Points:
+    """Race the user's start against scattered ones, with more of them while the fit is bad or improving."""
+    problem, found, first, idle = likelihood.problem, None, None, 0
+    doubtful = bool(curve_starts.frequencies(problem, start))
+    for count, decades, keep, grace in ROUNDS:
+        drawn = int(np.clip(20 * LANE_BUDGET / likelihood.cost, 16, count)) + idle
+        leader = start if found is None else found.theta[0]
+        theta, score = _scored(
+            likelihood, np.vstack([leader, curve_starts.scattered(problem, leader, drawn, decades)])
+        )
+        # The best scores crowd around one minimum, so half of the places go to also-rans.
+        ranked, half = 1 + np.argsort(score[1:]), affordable(likelihood, keep) // 2
+        chosen = np.concatenate([[0], ranked[:half], ranked[half + starts.spaced(drawn // 4, half)]])
+        entrants = [leader[None], theta[chosen]]
+        if found is not None and (doubtful or first != 0):
+            entrants.append(
+                _swept(likelihood, [start, curve_starts.revived(problem, found[:1]), *found.theta[:3]])
+            )
+        rivals = descend(likelihood, np.vstack(entrants), tolerance=1e-10, iterations=200, grace=grace)
+        _demote_runaways(problem, rivals)
+        # At first the mark is where the user's start was heading.
+        before = (rivals.q - (rivals.pull**2).sum(1))[:2].min() - 1 if found is None else found.q[0]
+        rivals = rivals[rivals.converged | (rivals.q <= rivals.q.min())]
+        rivals = rivals if found is None else Points.join(found[found.converged], rivals)
+        found = without_twins(problem, distinct(rivals, 100), start)[:24]
+        # Where starts drawn at random fit almost as well, the data say little, and that is easily missed.
+        doubtful |= bool((score < found.q[0] + SHALLOW).mean() > 0.1)
+        doubtful |= bool((curve_starts.loose(found[:1]) & ~problem.linear_parameters).any())
+        idle = 0 if found.q[0] < before - 0.1 else idle + 1
+        if (first := first_sound(problem, found)) is None or (first and idle < 3):
+            continue
+        # With many parameters, a start vouches only for a minimum that lies near it.
+        many = len(problem.names) > 5
+        near = (
+            np.abs(found.theta[0] - problem.start) < 0.4 * np.abs(problem.start)
+        ) | problem.linear_parameters
+        patience = 1 if count == ROUNDS[0][0] and (near.all() or not many) else 4 if many else 2
+        if _looks_local(problem, found):
+            patience = min(max(len(problem.names), 2), 5)
+            doubtful = True
+        elif doubtful or chi2_log_tail(found.q[0], max(problem.dof, 1)) < -7:
+            patience = max(patience, 2)
+        if idle >= patience:
+            break
+    assert found is not None
+    return found

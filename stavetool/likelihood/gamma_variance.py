@@ -1,0 +1,82 @@
+"""The gamma-variance model as reweighted least squares.
+
+Each part has a strain Q/(νv): its nuisance χ² against what its estimated variance v tolerates. Its scale is
+λ = rest · (1 + strain), with rest = νv/(M + ν), and
+
+    F = eᵀ C(λ)⁻¹ e + Σ (M + ν) (ln(1 + strain) − strain/(1 + strain))
+
+is at least q, with equality at the best strains. Unlike q's usual form, no two large terms cancel in it.
+"""
+
+import numpy as np
+
+from stavetool.model.covariance import Covariance
+from stavetool.table import Floats, Indices
+
+
+class GammaVariance:
+    def __init__(self, covariance: Covariance, exact: bool = True) -> None:
+        self.covariance = covariance
+        self.weight = covariance.rank + covariance.nu
+        self.rest = covariance.nu / self.weight
+        rows = covariance.own_rows
+        # With at most one uncertain error on each independent row, the best strains have a closed form.
+        self.exact = (
+            exact and not covariance.panels and len(self.rest) == len(rows) == len(set(rows.tolist()))
+        )
+        aligned = np.array_equal(rows, np.arange(len(covariance)))
+        self.rows: Indices | slice = slice(None) if aligned else rows
+        self.known = covariance.fixed[self.rows]
+        self.any_known = bool(self.known.any())
+
+    def penalty(self, strain: Floats) -> Floats:
+        return np.asarray((np.log1p(strain) - strain / (1 + strain)) @ self.weight)
+
+    def next_strain(self, pulls: Floats, scales: Floats, rest: Floats) -> Floats:
+        """One reweighting step, which never raises F. `pulls` is C(λ)⁻¹ e."""
+        projected = self.covariance.project(pulls)
+        return self.covariance.by_part(projected * projected) * (scales * scales) / (rest * self.weight)
+
+    def best_strain(self, residuals: Floats, rest: Floats) -> Floats:
+        """The global optimum, where `exact` holds."""
+        shift = residuals[:, self.rows]
+        tolerated = rest * (self.weight * self.covariance.own_variance)
+        if self.any_known:
+            shift = _best_shift(np.abs(shift), tolerated, self.weight * self.known)
+        return shift * shift / tolerated
+
+    def curvature(self, strain: Floats, weights: Floats) -> Floats:
+        """Half the second derivative of q by each residual, where `exact` holds. `weights` is 1/C(λ)."""
+        spread = 1 + strain
+        if self.any_known:
+            spread -= 2 * strain * (self.known * weights[:, self.rows])
+        if isinstance(self.rows, slice):
+            return weights * (1 - strain) / spread
+        curvature = weights.copy()
+        curvature[:, self.rows] *= (1 - strain) / spread
+        return curvature
+
+
+def _best_shift(residual: Floats, tolerated: Floats, known: Floats) -> Floats:
+    """The t that minimises (residual − t)²/known + ln(1 + t²/tolerated): the best root of a cubic."""
+    third = residual / 3
+    square = third * third
+    linear = tolerated + known
+    p = linear / 3 - square
+    half_q = third * (square + tolerated - known / 2)
+    discriminant = half_q * half_q + p * p * p
+    # Cardano's root, arranged so that nothing cancels when the residual is small.
+    u2 = np.cbrt(np.abs(half_q) + np.sqrt(np.abs(discriminant))) ** 2 + 1e-300
+    shift = third + 2 * half_q / (u2 + p + p * p / u2)
+    several = np.nonzero(discriminant < 0)
+    if len(several[0]):
+        e, w, k = (np.broadcast_to(array, shift.shape)[several] for array in (residual, tolerated, known))
+        radius = np.sqrt(-p[several])
+        high = e / 3 + 2 * radius * np.cos(np.arccos(np.clip(half_q[several] / radius**3, -1, 1)) / 3)
+        product = e * w / high
+        total = np.maximum((w + k - product) / high, 1e-300)
+        low = 2 * product / (total + np.sqrt(np.maximum(total * total - 4 * product, 0)))
+        low = np.minimum(low, high)
+        saving = (high - low) * (2 * e - high - low)
+        shift[several] = np.where(saving >= k * np.log((w + high * high) / (w + low * low)), high, low)
+    return np.asarray(shift)

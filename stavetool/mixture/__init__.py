@@ -1,0 +1,1 @@
+"""The Gaussian mixture: its EM fit, memberships and regions."""

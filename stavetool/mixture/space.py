@@ -1,0 +1,92 @@
+"""The coordinates in which mixtures are fitted: offsets from the χ² fit, in units of its errors."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from stavetool.fit import starts
+from stavetool.fit.search import least_squares
+from stavetool.model.effects import decompose
+from stavetool.model.model import Problem
+from stavetool.table import Floats
+
+
+@dataclass(frozen=True)
+class Mixture:
+    theta: Floats  # (component, parameter)
+    weights: Floats
+    shares: Floats  # (component, row)
+    log_likelihood: float  # without the normalisation
+
+
+class MixtureSpace:
+    """A state is (start, component, 1 + parameter): the log weight, then the offset from the χ² fit."""
+
+    def __init__(self, problem: Problem) -> None:
+        # Rows stem from different components here, so none can tell another what a shared shift is.
+        self.problem = problem = problem.row_by_row()
+        self.rows, self.fit = len(problem.table), least_squares(problem)[1][:1]
+        self.basis = self.fit.spread()[0].T * math.sqrt(self.rows)
+        self.single = Mixture(self.fit.theta, np.ones(1), np.ones((1, self.rows)), -float(self.fit.q[0]) / 2)
+        table, self.covariance = problem.table, problem.covariance
+        self.correlated = bool(self.covariance.panels)
+        if self.correlated and len(self.covariance) > self.rows:
+            bare = tuple(replace(parameter, constraint=None) for parameter in table.parameters)
+            self.covariance = decompose(replace(table, parameters=bare))
+        # The rough cost of one component in one EM step, in independent rows.
+        self.work = self.rows + sum(
+            4 * panel.rows.size + panel.columns.size / 20 for panel in self.covariance.panels
+        )
+        self.linear = None
+        if problem.linear:
+            residuals, jacobian = starts.linearised(problem, self.fit.theta[0])
+            self.linear = residuals, self.basis @ jacobian
+
+    def theta_at(self, offsets: Floats) -> Floats:
+        return np.asarray(self.fit.theta[0] + offsets @ self.basis)
+
+    def offsets_of(self, theta: Floats) -> Floats:
+        return np.asarray((theta - self.fit.theta[0]) @ self.fit.root[0].T @ self._unwhiten)
+
+    @cached_property
+    def _unwhiten(self) -> Floats:
+        return np.linalg.pinv(self.basis @ self.fit.root[0].T)
+
+    @cached_property
+    def linear_directions(self) -> Floats:
+        """The offsets that move only one linear parameter of a nonlinear model."""
+        moves = np.diag(np.abs(self.basis).max(0))[self.problem.linear_parameters & self.problem.curved]
+        return self.offsets_of(self.fit.theta + moves)
+
+    def residuals_at(self, offsets: Floats) -> tuple[Floats, Floats]:
+        if self.linear:
+            return self.linear[0] + offsets @ self.linear[1], self.linear[1][None, None]
+        shape = offsets.shape[:2]
+        residuals, jacobian = self.problem.residuals(self.theta_at(offsets).reshape(-1, offsets.shape[2]))
+        jacobian = self.basis @ jacobian
+        # Where the model is undefined for a component, that row cannot belong to it.
+        usable = (np.abs(residuals) < 1e50) & np.isfinite(jacobian.sum(1))
+        residuals, jacobian = np.where(usable, residuals, 1e50), np.where(usable[:, None], jacobian, 0)
+        return residuals.reshape(*shape, -1), jacobian.reshape(*shape, *jacobian.shape[1:])
+
+    def within_bounds(self, state: Floats) -> Floats:
+        if not self.problem.bounded:
+            return state
+        theta = self.theta_at(state[..., 1:])
+        for _ in range(3):  # the other parameters follow one that is held at its bound
+            excess = np.clip(theta, self.problem.lower, self.problem.upper) - theta
+            lever = self.basis / np.abs(self.basis).max(0)
+            follow = (lever.T @ self.basis) / np.einsum("ij,ij->j", lever, self.basis)[:, None]
+            theta = theta + excess @ follow
+        state[..., 1:] = self.offsets_of(np.clip(theta, self.problem.lower, self.problem.upper))
+        return state
+
+    def state_of(self, mixture: Mixture) -> Floats:
+        return np.column_stack([np.log(mixture.weights + 1e-300), self.offsets_of(mixture.theta)])
+
+    def log_densities(self, offsets: Floats) -> Floats:
+        """(component, row), leaving out the correlations."""
+        residuals = self.residuals_at(offsets[None])[0][0, :, : self.rows]
+        return -0.5 * residuals * residuals

@@ -1,0 +1,121 @@
+"""Deterministic starts for a mixture fit."""
+
+import math
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from stavetool.calibration.toy_fits import solve_small
+from stavetool.fit import starts
+from stavetool.likelihood.distributions import log_sum_exp
+from stavetool.mixture.space import Mixture, MixtureSpace
+from stavetool.table import Floats
+
+LANE_BUDGET = 150_000
+
+
+class MixtureStarts:
+    def __init__(self, space: MixtureSpace) -> None:
+        self.space = space
+
+    def _step(self, offsets: Floats, weights: Floats, directions: Floats) -> tuple[Floats, Floats]:
+        """Each subset's χ², and its least-squares step along these directions."""
+        residuals, jacobian = (
+            a[:, 0, ..., : self.space.rows] for a in self.space.residuals_at(offsets[:, None])
+        )
+        jacobian = directions @ jacobian
+        weighted = jacobian * weights[:, None]
+        curvature = weighted @ jacobian.mT
+        curvature += (1e-6 if self.space.linear else 1e-12 * curvature + 1e-100) * np.eye(len(directions))
+        step = solve_small(curvature, np.vecdot(weighted, residuals[:, None]))
+        return np.vecdot(weights, residuals**2), -step @ directions
+
+    def _subset_fits(self, weights: Floats) -> Floats:
+        """The offsets that fit weighted subsets (subset, row) of the measurements."""
+        space, every = self.space, np.eye(len(self.space.basis))
+        if space.linear:
+            return self._step(np.zeros((len(weights), len(every))), weights, every)[1]
+        # No step leads from a falling exp(-x/k) to a rising one, so each fit also starts from the other sign.
+        mirror = np.where(space.problem.linear_parameters, 1, -1) * space.fit.theta
+        mirror = np.clip(mirror, space.problem.lower, space.problem.upper)
+        offsets = trial = space.offsets_of(np.vstack([space.fit.theta, mirror])).repeat(len(weights), 0)
+        weights, least = np.vstack([weights, weights]), np.full(len(trial), np.inf)
+        for _ in range(14):
+            if len(space.linear_directions):  # back into a curved valley
+                trial = trial + self._step(trial, weights, space.linear_directions)[1]
+            misfit, step = self._step(trial, weights, every)
+            better = (misfit < least)[:, None]
+            offsets, least = np.where(better, trial, offsets), np.fmin(least, misfit)
+            trial = np.where(better, trial + step, offsets + (trial - offsets) / 3)
+        direct, mirrored = offsets.reshape(2, -1, len(every))
+        return np.where(np.diff(least.reshape(2, -1), axis=0).T < -0.1, mirrored, direct)
+
+    @cached_property
+    def _candidates(self) -> tuple[Floats, Floats]:
+        """Offsets where a component might lie, and each one's log densities."""
+        problem, most = self.space.problem, int(np.clip(10 * LANE_BUDGET / self.space.rows, 16, 200))
+        if problem.model is None and len(problem.names) == 1:
+            values = np.unique(problem.inward(problem.table.values))
+            extremes = np.concatenate([values[:4], values[-4:], values[starts.spaced(len(values), most)]])
+            offsets = self.space.offsets_of(np.unique(extremes)[:, None])
+        else:
+            residuals = starts.linearised(problem, self.space.fit.theta[0])[0][: self.space.rows]
+            ranks = residuals.argsort().argsort() / self.space.rows
+            groups = np.array(problem.table.groups)
+            subsets = [ranks < cut for cut in (0.15, 0.3, 0.5, 0.7, 0.85)]
+            subsets += [groups == group for group in np.unique(groups)[: most // 4]]
+            masks = np.array(subsets, dtype=float)
+            masks = np.vstack([masks, 1 - masks])
+            theta = starts.through_measurements(problem, self.space.fit, most // 2)
+            if problem.curved:  # a straight step would miss the rows that the curve should pass through
+                chosen = np.zeros((most, len(problem.covariance)))
+                rows = starts.subsets(problem, most)
+                chosen[np.arange(len(rows))[:, None], rows] = 1
+                masks = np.vstack([masks, chosen[: len(rows), : self.space.rows]])
+            else:
+                theta = np.vstack([theta, starts.through_subsets(problem, self.space.fit, most)])
+            offsets = np.vstack([self._subset_fits(masks), self.space.offsets_of(theta)])
+        offsets = self.space.within_bounds(np.column_stack([offsets[:, 0], np.nan_to_num(offsets)]))[:, 1:]
+        densities = self.space.log_densities(offsets)
+        # In an order that owes nothing to that of the rows.
+        order = np.argsort(np.maximum(densities, -50).sum(1), kind="stable")
+        return offsets[order], densities[order]
+
+    def after(self, previous: Mixture) -> Floats:
+        """States with one component more than `previous`."""
+        count, (offsets, densities) = len(previous.weights) + 1, self._candidates
+        lanes = int(np.clip(LANE_BUDGET / (self.space.work * count * len(self.space.basis)), 4, 24))
+        old = self.space.state_of(previous)
+        density = log_sum_exp(old[:, :1] + self.space.log_densities(old[:, 1:]), axis=0)
+        # The last mixture with a new component, weighted by the measurements that would prefer it.
+        weight = np.clip((densities > density).mean(1), 0.5 / self.space.rows, 1 / count)[:, None]
+        merit = np.logaddexp(np.log1p(-weight) + density, np.log(weight) + densities).sum(1)
+        order = np.argsort(-merit)
+        order = np.union1d(order[: lanes // 2], order[starts.spaced(len(order), lanes // 2)])
+        added = np.concatenate(
+            [old[None].repeat(len(order), 0), np.hstack([np.log(weight), offsets])[order, None]], 1
+        )
+        added[:, :-1, 0] += np.log1p(-weight[order])
+        # Each component of the last mixture split in two, along its members' disagreement.
+        residuals, jacobian = (
+            array[0, ..., : self.space.rows] for array in self.space.residuals_at(old[None, :, 1:])
+        )
+        levers = jacobian * np.sqrt(previous.shares * np.minimum(residuals**2, 1e6))[:, None]
+        widest = np.linalg.eigh(levers @ levers.mT)[1][..., -1] * 0.5
+        split = np.concatenate([old[None].repeat(len(old), 0), old[:, None]], axis=1)
+        each = np.arange(len(old))
+        split[each, each] += np.column_stack([np.full(len(old), -math.log(2)), widest])
+        split[each, -1] += np.column_stack([np.full(len(old), -math.log(2)), -widest])
+        # Fresh choices of all the components, which owe nothing to the last mixture.
+        if math.comb(len(offsets), count) <= 300:
+            choices = np.array(list(combinations(range(len(offsets)), count)), dtype=np.intp).reshape(
+                -1, count
+            )
+        else:
+            draws = int(np.clip(10 * LANE_BUDGET / (self.space.rows * count), 4, 300))
+            choices = np.random.default_rng(starts.SEED).integers(len(offsets), size=(draws, count))
+        if len(choices) > lanes:
+            choices = choices[np.argsort(-log_sum_exp(densities[choices], axis=1).sum(1))[:lanes]]
+        fresh = np.concatenate([np.full((*choices.shape, 1), -math.log(count)), offsets[choices]], axis=2)
+        return self.space.within_bounds(np.concatenate([added, split[:lanes], fresh]))

@@ -1,0 +1,1 @@
+"""A Table compiled into one immutable Model: its predictor, nuisance parameters and relations."""

@@ -1,1 +1,0 @@
-"""The engine: covariances, fits, profiles, toys and samplers."""

@@ -1,0 +1,1 @@
+"""The sampler, its priors and the summaries of its draws."""

@@ -1,0 +1,1 @@
+"""Other tools' and databases' files → stave files."""

@@ -1,0 +1,1 @@
+"""Sheets of rows → the nodes of a document."""

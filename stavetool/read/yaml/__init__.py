@@ -1,0 +1,1 @@
+"""A document's keys → a Table."""
