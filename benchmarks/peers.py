@@ -20,7 +20,7 @@ def gvm_combinations_file(table, folder):
         if source.name == "stat":
             continue
         sizes, matrix = np.zeros(len(table)), np.eye(len(table))
-        sizes[source.rows] = source.plus
+        sizes[source.rows] = source.up
         for block in source.blocks:
             matrix[np.ix_(block.rows, block.rows)] = block.matrix()
         np.savetxt(folder / source.name, matrix)

@@ -38,7 +38,10 @@ def with_model(table: Table, model: str, *parameters: Parameter) -> Table:
     if unknown := sorted(set(described) - set(names)):
         raise InputError(f"the model has no parameter {unknown[0]!r}{suggestion(unknown[0], names)}")
     return replace(
-        table, model=model, parameters=tuple(described.get(name, Parameter(name)) for name in names)
+        table,
+        model=model,
+        quantities=("",) * len(table),
+        parameters=tuple(described.get(name, Parameter(name)) for name in names),
     )
 
 

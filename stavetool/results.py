@@ -32,6 +32,7 @@ class Estimate:
     minus: float
     plus: float
     intervals: tuple[tuple[float, float], ...] = ()  # every piece, ascending; by default the one
+    derived: bool = False  # a formula of the parameters, and not one of them
 
     def __post_init__(self) -> None:
         if not self.intervals:
@@ -42,7 +43,21 @@ class Estimate:
         return self.minus / 2 + self.plus / 2
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: plain(getattr(self, key)) for key in ("value", "minus", "plus", "intervals")}
+        keys = ("value", "minus", "plus", "intervals", *["derived"] * self.derived)
+        return {key: plain(getattr(self, key)) for key in keys}
+
+
+@dataclass(frozen=True)
+class Nuisance:
+    """What a fit says of a source that is one nuisance parameter, whose prior is 0 ± 1."""
+
+    pull: float
+    constraint: float  # its error after the fit
+    impacts: Mapping[str, float]  # its covariance with each parameter: signed, in that parameter's unit
+    stretch: float | None = None  # for gvm, its fitted size over the quoted one
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: plain(item) for key, item in vars(self).items() if item is not None}
 
 
 @dataclass(frozen=True)
@@ -107,16 +122,17 @@ class Component:
 class Result:
     """What one method says. Only `parameters` is required of a combiner."""
 
-    parameters: Mapping[str, Estimate]  # the free ones, in the table's order
+    parameters: Mapping[str, Estimate]  # the free ones in the table's order, and then the derived ones
     gof: GoodnessOfFit = GoodnessOfFit()
     details: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # plain sentences on what the reader should know
     remark: str = ""  # a few characters beside the numbers, such as "S = 2.35"
-    correlation: Floats | None = None  # between the parameters
+    correlation: Floats | None = None  # between all of `parameters`, derived ones too
     listings: tuple[Listing, ...] = ()
     components: tuple[Component, ...] = ()  # two or more, or none
     components_first: bool = False  # the estimate lies where no component does, so lead with them
     samples: Floats | None = None  # posterior draws: (chain, step, parameter)
+    nuisances: Mapping[str, Nuisance] = field(default_factory=dict)
     method: str = ""  # filled in by the registry
     inference: Any = field(default=None, repr=False)  # a `combiners.Inference`, for further questions
 
@@ -125,6 +141,7 @@ class Result:
         if self.correlation is not None and len(self.parameters) > 1:
             details["correlation"] = self.correlation
         parts = {"parameters": self.parameters, "gof": self.gof, "details": details, "notes": self.notes}
+        parts |= {"nuisances": self.nuisances} if self.nuisances else {}
         return {key: plain(part) for key, part in parts.items()}
 
 

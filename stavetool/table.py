@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -22,36 +22,64 @@ MAX_MEASUREMENTS = 100_000
 MAX_BLOCK = 2_000
 
 
+def _read_only(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _read_only(each) for key, each in item.items()}
+    if isinstance(item, np.ndarray) and item.flags.writeable:
+        item = item.copy()
+        item.flags.writeable = False
+    return item
+
+
+class Frozen:
+    """A dataclass with read-only copies of its arrays, so that nothing computed from it can go stale."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(_read_only(vars(self)))
+
+
+def signed_shifts(plus: Floats, minus: Floats) -> tuple[Floats, Floats]:
+    """Shifts up and down from an upper and a lower error. A negative `plus` reverses the direction."""
+    opposite = np.signbit(plus)
+    return np.where(opposite, -minus, plus), np.where(opposite, -plus, -minus)
+
+
 @dataclass(frozen=True, eq=False)
-class Block:
+class Block(Frozen):
     """Measurements that one source correlates."""
 
     rows: Indices  # ascending rows of the table, each also in the source's `rows`
     correlation: float | Floats  # one number for every pair, or a matrix in the order of `rows`
+    rounding: float = 0.0  # how far the digits that were typed may have moved an entry of the matrix
 
     def matrix(self) -> Floats:
         return np.where(np.eye(len(self.rows), dtype=bool), 1.0, self.correlation)
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Source(Frozen):
     """One source of uncertainty. Its arrays run over `rows`, the measurements that it affects."""
 
     name: str  # "stat", "sys", "error" or a named systematic
     rows: Indices  # ascending
-    plus: Floats  # signed: negative is a shift in the opposite direction
-    minus: Floats  # never negative
-    relative: Flags  # where `plus` and `minus` are fractions of the value
+    up: Floats  # the signed shift as the source goes up by one sigma
+    down: Floats  # and as it goes down: −up for a symmetric error
+    relative: Flags  # where the shifts are fractions of the value
     r: Floats
     blocks: tuple[Block, ...] = ()  # disjoint; a row in none of them is uncorrelated
     assumption: str = "none"  # the correlation in a word, for reports: none, full, group, 0.5, matrix, ...
     common_scale: bool = False
     place: Place | None = None
+    of: Literal["fitted", "measured"] = "fitted"  # what its percentages are taken of
+    category: str = ""  # the heading under which reports sum it with others
 
     @property
     def follows_fit(self) -> bool:
-        """Whether it holds percentages of the fitted value, as a correlated source does."""
-        return self.assumption != "none" and bool(self.relative.any())
+        """Whether it holds percentages of the fitted value."""
+        return self.of == "fitted" and bool(self.relative.any())
+
+    def scaled(self, factors: Floats | float) -> Self:
+        return replace(self, up=self.up * factors, down=self.down * factors)
 
     def take(self, new_row: Indices) -> Self:
         """Renumber the rows; those that `new_row` maps to -1 are dropped."""
@@ -65,13 +93,13 @@ class Source:
             kept, rho = surviving(block.rows), block.correlation
             if len(kept) > 1:
                 rho = rho[np.ix_(kept, kept)] if isinstance(rho, np.ndarray) else rho
-                blocks.append(Block(new_row[block.rows[kept]], rho))
+                blocks.append(Block(new_row[block.rows[kept]], rho, block.rounding))
         kept = surviving(self.rows)
         return replace(
             self,
             rows=new_row[self.rows[kept]],
-            plus=self.plus[kept],
-            minus=self.minus[kept],
+            up=self.up[kept],
+            down=self.down[kept],
             relative=self.relative[kept],
             r=self.r[kept],
             blocks=tuple(sorted(blocks, key=lambda block: int(block.rows[0]))),
@@ -120,6 +148,62 @@ class Reference:
         """The lower and the upper error."""
         return self.error if self.minus is None else self.minus, self.error
 
+    @property
+    def parts(self) -> tuple["Reference", ...]:
+        return (self,)
+
+
+@dataclass(frozen=True, eq=False)
+class JointReference(Frozen):
+    """A prediction of several quantities at once."""
+
+    name: str
+    parts: tuple[Reference, ...]
+    correlation: Floats
+
+
+@dataclass(frozen=True)
+class Relation:
+    """An exact equation between formulas of the parameters."""
+
+    left: str
+    right: str
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        return f"{self.left} = {self.right}"
+
+
+@dataclass(frozen=True, eq=False)
+class PostFit(Frozen):
+    """What one experiment's own fit found for its nuisance parameters, whose priors had unit width.
+
+    Its rows hold the published values. With V the published covariance, a source's shifts on them are its
+    column of V[rows, sources] · V[sources, sources]⁻¹, and `stat` is what is left with all sources fixed.
+    """
+
+    group: str
+    sources: tuple[str, ...]
+    covariance: Floats  # V[sources, sources]
+    pulls: Floats
+    place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str = ""
+    range: tuple[float, float] | None = None
+    log: bool | None = None  # None leaves it to the figure
+
+
+@dataclass(frozen=True)
+class Display:
+    """How the file wants its figures and reports labelled."""
+
+    x: Axis = Axis()
+    y: Axis = Axis()
+    methods: Mapping[str, str] = field(default_factory=dict)  # method → the name to show
+
 
 @dataclass(frozen=True)
 class Expectation:
@@ -133,81 +217,55 @@ class Expectation:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """One combination. Excluded measurements keep their rows; `included` is what gets combined."""
+class Table(Frozen):
+    """One combination. Excluded measurements keep their rows; `included` is what gets combined.
+
+    A row measures one of four things: a `quantity`, a formula in `measures`, a linear `theory`, or else a
+    point of the `model`. A column of numbers is NaN, and one of text is "", on the rows that lack it.
+    """
 
     values: Floats
     sources: tuple[Source, ...]
     names: tuple[str, ...]  # "" where none was given
     groups: tuple[str, ...]  # "" where none was given
-    quantities: tuple[str, ...]  # the parameter that each row measures; unused with a model
+    quantities: tuple[str, ...]  # the parameter or derived quantity that a row measures directly
     excluded: Flags
     parameters: tuple[Parameter, ...]  # all of them, fixed ones too, in order of first appearance
     x: Floats | None = None
-    model: str | None = None
+    model: str | None = None  # a formula, or the name and arguments of `function`
     title: str = ""
     unit: str = ""
-    reference: Reference | None = None
+    reference: Reference | JointReference | None = None
     expectations: tuple[Expectation, ...] = ()
     notes: tuple[str, ...] = ()  # each row's `note`, or empty
     place: Place | None = None  # where the document starts
     places: tuple[Place, ...] = ()  # where each row starts, or empty
     digest: str = ""  # SHA-256 of the input, and of the matrix files that it names
-    fitted: Floats | None = None  # what correlated percentages are taken of; at first the values
+    fitted: Floats | None = None  # what percentages are taken of; at first the values
+    measures: tuple[str, ...] = ()  # each row's formula, or empty
+    at: Mapping[str, Floats] = field(default_factory=dict)  # the predictors besides x
+    x_error: Floats | None = None  # 0 where x is exact
+    bins: Floats | None = None  # (row, 2): the edges, of which x is the centre
+    theory: Floats | None = None
+    slopes: Mapping[str, Floats] = field(default_factory=dict)  # by parameter; 0 where none is given
+    derived: Mapping[str, str] = field(default_factory=dict)  # name → formula, in the file's order
+    relations: tuple[Relation, ...] = ()
+    function: Callable[..., Any] | None = None  # the model, called with predictors and parameters by name
+    source_correlations: tuple[tuple[str, str, float], ...] = ()  # by the sources' `name`
+    postfits: tuple[PostFit, ...] = ()
+    last_digits: Floats | None = None  # the power of ten of each value's last typed digit
+    display: Display = Display()
 
     @classmethod
-    def from_arrays(
-        cls,
-        value: ArrayLike,
-        *,
-        stat: ArrayLike | None = None,
-        sys: ArrayLike | Mapping[str, ArrayLike] | None = None,
-        error: ArrayLike | None = None,
-        r: ArrayLike = 0.0,
-        correlation: Mapping[str, ArrayLike] | None = None,
-        x: ArrayLike | None = None,
-        names: Iterable[str] | None = None,
-        groups: Iterable[str] | None = None,
-        quantities: Iterable[str] | None = None,
-        title: str = "",
-        unit: str = "",
-    ) -> Self:
+    def from_arrays(cls, value: ArrayLike, **columns: Any) -> "Table":
         """Measurements to average, or points at `x`. A single number stands for a whole column.
 
         `sys` may map source names to columns. An error of shape (2, N) is the lower and then the upper one.
         `correlation` maps a source's name to one number or a matrix; the other sources are uncorrelated.
         """
-        values = _column("value", value, None)
-        if error is not None and (stat is not None or sys is not None):
-            raise InputError("error is an unsplit total, so it cannot stand beside stat or sys")
-        named = {"stat": stat, **(sys if isinstance(sys, Mapping) else {"sys": sys}), "error": error}
-        sizes = {name: column for name, column in named.items() if column is not None}
-        if not isinstance(correlation, Mapping | None):
-            raise InputError('correlation must name its source, as in correlation={"sys": 0.5}')
-        correlation, count, r_column = correlation or {}, len(values), _column("r", r, len(values))
-        if unknown := sorted(set(correlation) - set(sizes)):
-            raise InputError(
-                f"correlation names {unknown[0]!r}, which is no source{suggestion(unknown[0], sizes)}"
-            )
-        if not ((r_column >= 0) & (r_column <= MAX_R)).all():
-            raise InputError(f"r must lie between 0 and {MAX_R:g}; write 0.2 for 20%")
-        sources = tuple(
-            _source(name, column, r_column, correlation.get(name)) for name, column in sizes.items()
-        )
-        labels, members, measured = (
-            (default,) * count if text is None else tuple(map(str, text))
-            for text, default in ((names, ""), (groups, ""), (quantities, AVERAGE))
-        )
-        if not len(labels) == len(members) == len(measured) == count:
-            raise InputError(f"names, groups and quantities need one entry for each of the {count} values")
-        parameters = tuple(map(Parameter, dict.fromkeys(measured)))
-        table = cls(values, sources, labels, members, measured, np.zeros(count, dtype=bool), parameters)
-        table = replace(table, x=None if x is None else _column("x", x, count), title=title, unit=unit)
-        if not (least := np.minimum(*table.errors())).all():
-            raise InputError(
-                f"{table.labels[least.argmin()]} has no uncertainty; give stat, sys or error above 0"
-            )
-        return table
+        from stavetool.arrays import table_from_arrays
+
+        return table_from_arrays(value, **columns)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -234,30 +292,53 @@ class Table:
 
     @property
     def correlated(self) -> bool:
-        return any(source.blocks for source in self.sources)
+        return bool(self.source_correlations or self.postfits) or any(s.blocks for s in self.sources)
+
+    @cached_property
+    def subjects(self) -> tuple[str, ...]:
+        """The quantity or formula that each row measures; "" for a point of a model or a linear theory."""
+        if not self.measures:
+            return self.quantities
+        return tuple(m or q for m, q in zip(self.measures, self.quantities, strict=True))
+
+    @cached_property
+    def points(self) -> Indices:
+        """The rows that the `model` predicts."""
+        return np.flatnonzero([self.model is not None and not subject for subject in self.subjects])
+
+    @property
+    def is_average(self) -> bool:
+        """Whether every row measures one parameter directly, and no relation ties them."""
+        direct = all(self.quantities) and self.derived.keys().isdisjoint(self.quantities)
+        return direct and not self.relations
 
     def shifts(self, source: Source) -> tuple[Floats, Floats]:
-        """A source's signed upper and unsigned lower error on its rows, with percentages resolved."""
+        """A source's signed shifts on its rows as it goes up and down, with percentages resolved."""
         if not source.relative.any():
-            return source.plus, source.minus
-        if source.follows_fit:
-            base = (self.values if self.fitted is None else self.fitted)[source.rows]
-        else:
-            base = np.abs(self.values[source.rows])
-        base = np.where(source.relative, base, 1.0)
-        return source.plus * base, source.minus * np.abs(base)
+            return source.up, source.down
+        base = (self.fitted if source.follows_fit and self.fitted is not None else self.values)[source.rows]
+        base = np.where(source.relative, np.abs(base) if source.assumption == "none" else base, 1.0)
+        # A negative value turns the direction round, but its upper error stays the upper one.
+        opposed = (base < 0) & (source.up * source.down <= 0)
+        up, down = np.where(opposed, [-source.down, -source.up], [source.up, source.down])
+        return up * base, down * base
+
+    def sides(self, source: Source) -> tuple[Floats, Floats]:
+        """The upper and the lower error that a source gives each of its rows."""
+        up, down = self.shifts(source)
+        return np.maximum(np.maximum(up, down), 0), np.maximum(-np.minimum(up, down), 0)
 
     def errors(self, kind: Literal["total", "stat", "sys"] = "total") -> tuple[Floats, Floats]:
         """Each row's upper and lower error, summed in quadrature. An unsplit `error` is only in the total."""
         plus, minus = np.zeros((2, len(self)))
         for source in self.sources:
             if kind in ("total", source.name if source.name in ("stat", "error") else "sys"):
-                for total, shift in zip((plus, minus), self.shifts(source), strict=True):
+                for total, shift in zip((plus, minus), self.sides(source), strict=True):
                     total[source.rows] = np.hypot(total[source.rows], shift)
         return plus, minus
 
     def take(self, rows: Indices) -> Self:
-        """The table of these rows, in this order. A quantity that loses every measurement is dropped."""
+        """The table of these rows, in this order. A parameter that only lost rows involve is dropped."""
         new_row = np.full(len(self), -1)
         new_row[rows] = np.arange(len(rows))
         sources = (source.take(new_row) for source in self.sources)
@@ -266,21 +347,70 @@ class Table:
         def pick(column: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple([column[row] for row in listed]) if column else ()
 
-        quantities = pick(self.quantities)
-        measured = set(quantities)
-        return replace(
+        def cut(column: Floats | None) -> Floats | None:
+            return None if column is None else column[rows]
+
+        taken = replace(
             self,
             values=self.values[rows],
             sources=tuple(source for source in sources if len(source.rows)),
             names=pick(self.labels),
             groups=pick(self.groups),
-            quantities=quantities,
+            quantities=pick(self.quantities),
             excluded=self.excluded[rows],
-            parameters=tuple(p for p in self.parameters if self.model or p.name in measured),
-            x=None if self.x is None else self.x[rows],
+            x=cut(self.x),
             notes=pick(self.notes),
             places=pick(self.places),
-            fitted=None if self.fitted is None else self.fitted[rows],
+            fitted=cut(self.fitted),
+            measures=pick(self.measures),
+            at={name: column[rows] for name, column in self.at.items()},
+            x_error=cut(self.x_error),
+            bins=cut(self.bins),
+            theory=cut(self.theory),
+            slopes={name: column[rows] for name, column in self.slopes.items()},
+            last_digits=cut(self.last_digits),
+        )
+        present = {source.name for source in taken.sources}.union(*(fit.sources for fit in self.postfits))
+        groups = set(taken.groups)
+        taken = replace(
+            taken,
+            source_correlations=tuple(link for link in self.source_correlations if present >= set(link[:2])),
+            postfits=tuple(fit for fit in self.postfits if fit.group in groups),
+        )
+        return taken._without_unused()
+
+    def names_in(self, formula: str) -> set[str]:
+        """The parameters and predictors that a formula involves, through derived quantities too."""
+        from stavetool.formula import parse
+
+        found, pending = set[str](), [formula]
+        while pending:
+            fresh = {item for item in parse(pending.pop()).postfix if isinstance(item, str)} - found
+            found |= fresh
+            pending += [self.derived[name] for name in fresh if name in self.derived]
+        return found - self.derived.keys()
+
+    def _without_unused(self) -> Self:
+        if len(self.points) and self.function is not None:
+            return self
+        formulas = {*self.measures, *(self.derived.keys() & self.quantities)} - {""}
+        formulas |= {side for relation in self.relations for side in (relation.left, relation.right)}
+        formulas |= {self.model} if self.model and len(self.points) else set()
+        used = set(self.quantities).union(*map(self.names_in, formulas))
+        used |= {p.name for p in self.parameters if p.name in self.slopes and p.constraint}
+        used |= {name for name, column in self.slopes.items() if column.any()}
+        lost = {p.name for p in self.parameters if p.name not in used}
+        # A parameter that only derived quantities involve lives on its constraint or its fixed value.
+        lost -= {p.name for p in self.parameters if p.constraint or p.fixed is not None} & set().union(
+            *map(self.names_in, self.derived)
+        )
+        if not lost:
+            return self
+        return replace(
+            self,
+            parameters=tuple(p for p in self.parameters if p.name not in lost),
+            slopes={name: column for name, column in self.slopes.items() if name not in lost},
+            derived={name: text for name, text in self.derived.items() if not lost & self.names_in(name)},
         )
 
     @cached_property
@@ -322,40 +452,6 @@ class Table:
         """An error that points at one row, or at the document."""
         place = self.places[row] if row is not None and self.places else self.place
         return InputError(Diagnostic(message, place))
-
-
-def _column(name: str, given: ArrayLike, length: int | None, *, sides: tuple[int, ...] = ()) -> Floats:
-    try:
-        column = np.array(given, dtype=float, ndmin=1)
-        column = np.array(np.broadcast_to(column, (*sides, length or column.size)))
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{name} must be {'one number, or one for each value' if length else 'a list of numbers'}"
-        ) from None
-    if not 0 < column.shape[-1] <= MAX_MEASUREMENTS:
-        raise InputError(f"there must be 1 to {MAX_MEASUREMENTS:,} values, not {column.shape[-1]:,}")
-    if not np.isfinite(column).all():
-        raise InputError(f"{name}[{np.argwhere(~np.isfinite(column))[0, -1]}] is not a finite number")
-    return column
-
-
-def _source(name: str, sizes: ArrayLike, r: Floats, correlation: ArrayLike | None) -> Source:
-    minus, plus = _column(name, sizes, len(r), sides=(2,))
-    rows, r = np.arange(len(r)), r * (name != "stat")
-    source = Source(name, rows, plus, np.abs(minus), np.zeros(len(r), dtype=bool), r)
-    if correlation is None:
-        if plus.min() < 0:
-            raise InputError(f"{name}[{plus.argmin()}] is negative, which only a correlated source may be")
-        return source
-    rho = np.array(correlation, dtype=float)
-    square = rho.shape == (len(r), len(r)) and np.allclose(rho, rho.T) and np.allclose(rho.diagonal(), 1)
-    if not ((square or rho.ndim == 0) and (np.abs(rho) <= 1 + 1e-12).all()):
-        raise InputError(
-            f"the correlation of {name} must be a number from -1 to 1, or a symmetric matrix of such numbers "
-            "with a row for each value and 1 on its diagonal"
-        )
-    block = Block(rows, rho if square else float(rho))
-    return replace(source, blocks=(block,), assumption="matrix" if square else f"{rho:g}")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

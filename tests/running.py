@@ -37,12 +37,18 @@ def write(path, content):
     return path
 
 
+def signed_sides(table, source):
+    """The upper error, negative where the source lowers the value as it goes up, and the lower one."""
+    (plus, minus), (up, down) = table.sides(source), table.shifts(source)
+    return plus * (1 - 2 * (up < down)), minus
+
+
 def contents(table):
     """What a table says, in a form that compares with ==."""
     sources = {
         source.name: (
             source.rows.tolist(),
-            [[float(f"{size:.12g}") for size in side] for side in table.shifts(source)],
+            [[float(f"{size:.12g}") for size in side] for side in signed_sides(table, source)],
             source.r.tolist(),
             [block.rows.tolist() for block in source.blocks],
         )

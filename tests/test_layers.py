@@ -8,9 +8,12 @@ import pytest
 from running import INPUTS, ROOT
 
 PACKAGE = ROOT / "stavetool"
-LAYERS = ["cli", "read", "report", "plot", "studies", "combiners", "numerics", "formula"]
-ENTRANCES = {"__init__", "__main__", "api"}
-CONFINED = {"click": {"cli"}, "yaml": {"read"}, "matplotlib": {"plot", "report"}, "scipy": {"combiners"}}
+LAYERS = ["cli", "read", "report", "plot", "studies", "combiners", "posterior", "mixture"]
+LAYERS += ["calibration", "fit", "likelihood", "model", "formula"]
+ENTRANCES = {"__init__", "__main__", "api", "arrays", "notebook"}
+# The methods of a Table or a Result that are only doors to a higher layer, which they import when called.
+DOORS = {"table": {"arrays", "formula", "notebook"}, "results": {"notebook"}}
+CONFINED = {"click": {"cli"}, "yaml": {"read"}, "matplotlib": {"plot", "report"}}
 
 
 def imports(path):
@@ -32,6 +35,7 @@ def test_imports_point_down():
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for top, *rest in imports(path):
             upward = top == "stavetool" and rest and depth(rest[0]) < depth(part)
+            upward = upward and rest[0] not in DOORS.get(part, ())
             if upward or part not in CONFINED.get(top, {part}):
                 wrong.append(f"{path.relative_to(ROOT)} imports {'.'.join([top, *rest])}")
     assert wrong == []

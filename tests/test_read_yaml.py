@@ -71,7 +71,7 @@ def test_forms_of_correlation(table_from, form, ab, ad, bd):
 def test_a_covariance_from_a_file(table_from, tmp_path, text):
     write(tmp_path / "c.txt", text)
     table = table_from("sources: {error: {covariance: {file: c.txt}}}\n" + TWO_ROWS.replace(", error: 1", ""))
-    assert (source(table, "error").plus.tolist(), correlation(table, "error")[0, 1]) == ([2, 1], 0.5)
+    assert (source(table, "error").up.tolist(), correlation(table, "error")[0, 1]) == ([2, 1], 0.5)
 
 
 @pytest.mark.parametrize("text", ["password=hunter2\n", ",B,A\nB,1,0\nA,0,1\n"])

@@ -85,7 +85,7 @@ class SharedAsymmetry(Asymmetry):
         shifts = [np.zeros((3, 0, self.rows))]  # per effect: symmetric, going up, and going down
         for source in table.sources:
             sides = np.zeros((2, self.rows))
-            sides[:, source.rows] = np.abs(table.shifts(source)) / errors[source.rows]
+            sides[:, source.rows] = np.array(table.sides(source)) / errors[source.rows]
             if (sides[0] != sides[1]).any():
                 effects, uncorrelated = shared_effects(table, source, errors, covariance.blocks)
                 own += (sides[0] ** 2 - sides[1] ** 2) / 2 * uncorrelated

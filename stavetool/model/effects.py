@@ -249,8 +249,8 @@ def _block_labels(size: int, shared: list[_Effects]) -> Indices:
 
 def source_sizes(table: Table, source: Source, total: Floats) -> Floats:
     """A source's signed, symmetrised errors on its rows, in units of `total`."""
-    plus, minus = table.shifts(source)
-    return np.asarray(np.copysign(np.hypot(plus, minus) * np.sqrt(0.5), plus) / total[source.rows])
+    up, down = table.shifts(source)
+    return np.asarray(np.copysign(np.hypot(up, down) * np.sqrt(0.5), up - down) / total[source.rows])
 
 
 def shared_effects(table: Table, source: Source, total: Floats, blocks: Indices) -> tuple[Floats, Floats]:

@@ -80,7 +80,7 @@ class Problem:
         self.known_minima: dict[str, Any] | None = None
         self.dof = len(self.covariance) - len(parameters)
         self.asymmetry, self.symmetric = Asymmetry(self.sides), bool((plus == minus).all())
-        if self.covariance.panels and any((np.abs(s.plus) != s.minus).any() for s in table.sources):
+        if self.covariance.panels and any((s.up != -s.down).any() for s in table.sources):
             self.asymmetry, self.symmetric = self._shared_asymmetry(self.covariance.quoted), False
         self.curved = not self.linear_parameters.all()
         self.linear = self.symmetric and not self.curved

@@ -74,5 +74,5 @@ def line_up(analysis: Analysis, parameter: str) -> Lineup:
         plus[rows],
         {name: result.parameters[parameter] for name, result in results.items()},
         {name: [c.parameters[parameter] for c in result.components] for name, result in results.items()},
-        reference if reference and reference.parameter == parameter else None,
+        next((p for p in reference.parts if p.parameter == parameter), None) if reference else None,
     )

@@ -127,12 +127,13 @@ def _result_rows(analysis: Analysis, details: bool) -> Iterator[Record]:
     table = analysis.table
     run = {"unit": "" if table.model else table.unit, "cl": analysis.options.cl}
     compared = next((item.to_dict()[0] for item in analysis.listings if item.key == "reference"), {})
+    references = {part.parameter: part for part in table.reference.parts} if table.reference else {}
     for name, result in analysis.results.items():
         for parameter, estimate in result.parameters.items():
             figures = flattened(estimate) | result.gof.to_dict()
-            if table.reference and table.reference.parameter == parameter:
-                figures |= {"reference": table.reference.value, "reference_significance": compared.get(name)}
-                figures["reference_minus"], figures["reference_plus"] = table.reference.sides
+            if reference := references.get(parameter):
+                figures |= {"reference": reference.value, "reference_significance": compared.get(name)}
+                figures["reference_minus"], figures["reference_plus"] = reference.sides
             yield {"method": name, "parameter": parameter, "remark": result.remark} | run | figures
     for name, why in analysis.failures.items():
         yield {"method": name, "error": why}

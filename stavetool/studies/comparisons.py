@@ -91,7 +91,9 @@ def comparisons(table: Table, inferences: Mapping[str, Inference]) -> Iterator[L
     columns = (Column("name", "name", "text"), Column("value", "value", "estimate"), *methods)
     note = "The difference from each method's result in sigmas, positive above it."
     reference = table.reference
-    if reference and all(reference.parameter in inference.problem.names for inference in inferences.values()):
+    if isinstance(reference, Reference) and all(
+        reference.parameter in inference.problem.names for inference in inferences.values()
+    ):
         tensions = []
         for inference in inferences.values():
             problem, estimate = inference.problem, inference.estimates[reference.parameter]

@@ -37,7 +37,7 @@ def _split(source: Source) -> Iterator[Source]:
         return
     for name, share, shared in ((source.name, 1 - own, tuple(blocks)), (f"{source.name} (own)", own, ())):
         root = np.sqrt(share)
-        yield replace(source, name=name, plus=source.plus * root, minus=source.minus * root, blocks=shared)
+        yield replace(source.scaled(root), name=name, blocks=shared)
 
 
 class PseudoData:
@@ -69,7 +69,7 @@ class PseudoData:
             factors[inside] = factors[inside[0]]
         if source.common_scale:
             factors[:] = factors[0]
-        return replace(source, plus=source.plus * factors, minus=source.minus * factors)
+        return source.scaled(factors)
 
     def draw(self, rng: np.random.Generator) -> Table:
         table, problem, rows = self.table, self.problem, len(self.table)

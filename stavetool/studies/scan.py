@@ -89,8 +89,6 @@ def correlation_knob(table: Table, name: str) -> Knob:
     note = "" if all(whole) else f"Pairs that {name} leaves uncorrelated in the file stay so."
     if any(isinstance(b.correlation, np.ndarray) and b.correlation.min() < 0 for b in source.blocks):
         note += " Pairs with a negative correlation in the file get the opposite sign."
-    if source.relative.any() and not source.follows_fit:
-        note += " Its percentages are of the fitted value at every setting, as in any correlated source."
     turn = partial(_with_correlation, name=name)
     return Knob("correlation", f"correlation of {name}", turn, TENTHS, -1, 1, name, note=note.strip())
 
@@ -103,9 +101,7 @@ def _total_error(table: Table, row: int) -> float:
 def _with_error(table: Table, error: float, row: int) -> Table:
     factors = np.ones(len(table))
     factors[row] = error / _total_error(table, row)
-    sources = (
-        replace(s, plus=s.plus * factors[s.rows], minus=s.minus * factors[s.rows]) for s in table.sources
-    )
+    sources = (s.scaled(factors[s.rows]) for s in table.sources)
     return replace(table, sources=tuple(sources))
 
 

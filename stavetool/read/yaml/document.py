@@ -98,7 +98,7 @@ def _table(reader: Reader, file: File, root: Node, fields: dict[str, Node], titl
         return None
     sources = read_sources(reader, fields.get("sources"), rows, default_r)
     _check_positions(rows, model is not None)
-    quantities = tuple(quantity or AVERAGE for quantity in rows.quantities)
+    quantities = tuple(quantity or ("" if model else AVERAGE) for quantity in rows.quantities)
     if model is None:
         names = tuple(dict.fromkeys(filter(None, rows.quantities))) or (AVERAGE,)
     overridden = model is not None and not model.line

@@ -1,5 +1,6 @@
 """The `sources` declarations and the measurements' uncertainties → Sources."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -11,7 +12,7 @@ from stavetool.read.numbers import shown
 from stavetool.read.yaml.correlations import matrix_blocks, read_correlation
 from stavetool.read.yaml.rows import UNNAMED_SOURCES, Rows, Uses
 from stavetool.read.yaml.spelling import meant_name, meant_part
-from stavetool.table import Block, Floats, Indices, Source, suggestion
+from stavetool.table import Block, Floats, Indices, Source, signed_shifts, suggestion
 
 KEYS = ("correlation", "covariance", "r", "common_scale")
 MOST_COMPARED = 500  # names, as each is held against every other
@@ -32,7 +33,10 @@ def read_sources(reader: Reader, node: Node | None, rows: Rows, default_r: float
             _refuse_negative(rows, uses, sizes)
             r = np.zeros(len(affected)) if name == "stat" else row_r[affected]
             place = rows.reader.place(uses.nodes[0])
-            sources.append(Source(uses.name, affected, sizes[0], sizes[1], sizes[2] > 0, r, place=place))
+            source = Source(
+                uses.name, affected, *signed_shifts(sizes[0], sizes[1]), sizes[2] > 0, r, place=place
+            )
+            sources.append(replace(source, of="measured") if name in ("stat", "error") else source)
     _refuse_split_totals(rows, sources)
     _question_spellings(rows, declared)
     return tuple(source for source in sources if len(source.rows))
@@ -125,8 +129,7 @@ def _declared(reader: Reader, name: str, key: Scalar, node: Node, rows: Rows, ro
     return Source(
         spelt,
         affected,
-        plus=sizes[0],
-        minus=sizes[1],
+        *signed_shifts(sizes[0], sizes[1]),
         relative=sizes[2] > 0,
         r=row_r[affected] if r is None else np.full(len(affected), r),
         blocks=tuple(blocks),
