@@ -19,6 +19,7 @@ class Matrix:
 
     def __init__(self, reader: Reader, lines: list[Node], entries: Floats) -> None:
         self.reader, self.lines, self.entries = reader, lines, entries
+        self.rounding = np.zeros_like(entries)  # half the last typed digit of each entry; 0 in a binary file
 
     def error(self, row: int, column: int, message: str) -> None:
         line = self.lines[row]

@@ -1,19 +1,26 @@
 """CSV and TSV as spreadsheets save them → the nodes that the same data would have in YAML."""
 
 import re
+from collections import abc
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
 from stavetool.read.fields import Reader, unknown_key
+from stavetool.read.files import File
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.read.numbers import shown
+from stavetool.read.sheets.bulk import LEAST_CELLS, Bulk
 from stavetool.read.sheets.cells import lines_of, read_cells
 from stavetool.read.sheets.decimal_marks import NumberStyle
 from stavetool.read.sheets.footers import SUMMARY_MEND
 from stavetool.read.sheets.headings import DELIMITERS, find_header, is_output, missing_header, read_headings
 from stavetool.read.yaml.rows import KEYS, UNNAMED_SOURCES
 
-SUFFIXES = (".csv", ".tsv")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")  # always a sheet
+TEXT_SUFFIXES = (".dat", ".txt")  # as often notes, logs or matrices
 
 _BLANKS = frozenset(("", "-", "–", "—", "n/a", "na"))
 _TEXT_KEYS = ("name", "group", "note", "quantity", "exclude")
@@ -42,10 +49,44 @@ class Sheet:
     rows: list[Node]
     root: Mapping  # the whole document, with what the title and the headings say
     unit: str = ""
+    bulk: tuple[Bulk, ...] = ()
 
 
-def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
-    """`declares` is false for a sheet whose sources are described by the YAML file that names it."""
+def is_sheet(file: File, *, picked: bool = False) -> bool:
+    """Whether a file that the user named is a sheet and not YAML. `picked` says that columns were given."""
+    name = file.name.lower()
+    if name.endswith((".yaml", ".yml", ".json", *SUFFIXES)):
+        return name.endswith(SUFFIXES)
+    if re.search(r"(measurements|include)['\"]?\s*:\s*($|[\[{#&])", file.text, re.IGNORECASE | re.MULTILINE):
+        return False
+    return picked or name.endswith(TEXT_SUFFIXES) or find_header(file.text) is not None
+
+
+def belongs_in_batch(path: str) -> bool:
+    """Whether a file that was only found in a folder is a sheet. A stray one must show a header."""
+    if not path.lower().endswith((*TEXT_SUFFIXES, ".xlsx", ".xlsm")):
+        return path.lower().endswith(SUFFIXES)
+    return False
+
+
+def read_sheet(
+    reader: Reader,
+    text: str,
+    *,
+    declares: bool = True,
+    columns: abc.Mapping[str, str] | None = None,
+    predictors: abc.Collection[str] = (),
+    bulk: bool = False,
+) -> Sheet:
+    """`declares` is false for a sheet whose sources are described by the YAML file that names it.
+
+    `columns` maps what a column holds to its heading or number. A bare heading among `predictors` is
+    `at.NAME`. With `bulk`, a large sheet's plain `sys.NAME` and `slope.NAME` columns come as arrays.
+    """
+    return _read(reader, text, declares, bulk)
+
+
+def _read(reader: Reader, text: str, declares: bool, bulk: bool) -> Sheet:
     if is_output(text):
         mend = "move it away from the inputs, or leave it out of the command"
         reader.error(Scalar("", 1, 1), f"this looks like results that stave wrote, not measurements; {mend}")
@@ -61,7 +102,18 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
         return Sheet([], Mapping([], 1, 1))
     numeric = {index for index, column in columns.items() if column.path[0] not in _TEXT_KEYS}
     style = NumberStyle([c.text for cells in body for i, c in enumerate(cells) if i in numeric], delimiter)
-    rows: list[Node] = [_row(reader, cells, columns, len(records[0]), style) for cells in body]
+    arrays = []
+    for index, column in columns.items() if bulk and len(body) * len(columns) > LEAST_CELLS else ():
+        if len(column.path) == 2 and column.source not in (None, *UNNAMED_SOURCES) and column.remark != "%":
+            with suppress(ValueError, IndexError):
+                cells = [row[index] for row in body]
+                values = np.array([float(cell.text or 0) for cell in cells])
+                arrays.append((index, Bulk("sys", column.path[1], values, cells.__getitem__)))
+    kept = columns | {index: _Column(("note",), "", Scalar("", 0, 0)) for index, _ in arrays}
+    blank = Scalar("", 0, 0)
+    taken = dict(arrays)
+    rest = [[blank if index in taken else cell for index, cell in enumerate(row)] for row in body]
+    rows: list[Node] = [_row(reader, cells, kept, len(records[0]), style) for cells in rest]
     for cells in body[2:]:
         if not _settle_summary(reader, cells, columns, last=cells is body[-1]) and cells is body[-1]:
             reader.footers.add(rows[-1])
@@ -80,7 +132,7 @@ def read_sheet(reader: Reader, text: str, *, declares: bool = True) -> Sheet:
         "sources": _sources(reader, columns, body, declares),
         "measurements": Sequence(rows, top.line, 1),
     }
-    return Sheet(rows, _mapping(document, top), unit.text)
+    return Sheet(rows, _mapping(document, top), unit.text, tuple(taken.values()))
 
 
 def _settle_summary(reader: Reader, row: list[Scalar], columns: dict[int, _Column], *, last: bool) -> bool:
