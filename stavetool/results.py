@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from stavetool.errors import InputError
 from stavetool.options import Options
 from stavetool.table import Floats, Indices, Table
+
+LEAST_SQUARES = "chi2"  # the method whose fit an analysis's pulls, weights and impacts explain
 
 
 def plain(item: Any) -> Any:
@@ -26,7 +30,18 @@ def plain(item: Any) -> Any:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its interval. `minus` or `plus` is infinite where the interval has no end."""
+    """A value and its interval, at the run's confidence level.
+
+    Args:
+        value: The best estimate.
+        minus, plus: Positive distances to the ends of the piece that holds `value`; infinite if it has none.
+        intervals: Every piece of the interval, as ascending (low, high).
+        derived: Whether it is a formula of the parameters.
+
+    Example:
+        >>> Estimate(10.0, 1.0, 2.0).intervals
+        ((9.0, 12.0),)
+    """
 
     value: float
     minus: float
@@ -62,12 +77,24 @@ class Nuisance:
 
 @dataclass(frozen=True)
 class GoodnessOfFit:
-    """A figure that a method does not define, such as a p-value with no degrees of freedom, is None."""
+    """How well a method describes the data. A figure that it does not define is None.
+
+    Args:
+        statistic: The method's own statistic at its minimum.
+        dof: Its degrees of freedom.
+        p_value, significance: The chance of a fit this bad, and the same in two-sided sigmas.
+        symbol: What reports call the statistic.
+
+    Example:
+        >>> GoodnessOfFit(statistic=4.0, dof=1, p_value=0.0455, significance=2.0).symbol
+        'χ²'
+    """
 
     statistic: float | None = None
     dof: int | None = None
     p_value: float | None = None  # never 0: it stops at 1e-300, while `significance` goes on
     significance: float | None = None  # two-sided
+    symbol: str = "χ²"
 
     def to_dict(self) -> dict[str, Any]:
         return {key: plain(getattr(self, key)) for key in ("statistic", "dof", "p_value", "significance")}
@@ -120,7 +147,21 @@ class Component:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """What one method says. Only `parameters` is required of a combiner."""
+    """What one method says, as `combine` returns it. Only `parameters` is required of a combiner.
+
+    Args:
+        parameters: An `Estimate` by name. An average's one parameter is "mu".
+        gof: The `GoodnessOfFit`.
+        details, notes, remark: The method's own figures, its sentences, and its short label.
+        correlation, standard_errors: Of all of `parameters`, in their order.
+        nuisances: The pull, constraint and impacts of each source that is one nuisance parameter.
+        components, samples: A mixture's populations; a posterior's draws.
+
+    Example:
+        >>> result = combine(Table.from_arrays([9.0, 11.0], error=1.0), "chi2")
+        >>> round(result.parameters["mu"].value, 6)
+        10.0
+    """
 
     parameters: Mapping[str, Estimate]  # the free ones in the table's order, and then the derived ones
     gof: GoodnessOfFit = GoodnessOfFit()
@@ -135,13 +176,35 @@ class Result:
     nuisances: Mapping[str, Nuisance] = field(default_factory=dict)
     method: str = ""  # filled in by the registry
     inference: Any = field(default=None, repr=False)  # a `combiners.Inference`, for further questions
+    standard_errors: Floats | None = None  # one sigma, whatever the level, for all of `parameters`
+
+    @property
+    def covariance(self) -> Floats | None:
+        """Of the free parameters, in their order. None if the method gives no standard errors."""
+        if self.standard_errors is None:
+            return None
+        free = np.flatnonzero([not estimate.derived for estimate in self.parameters.values()])
+        errors = self.standard_errors[free]
+        correlation = np.eye(len(free)) if self.correlation is None else self.correlation[np.ix_(free, free)]
+        return np.asarray(errors[:, None] * correlation * errors)
+
+    def predict(self, x: ArrayLike) -> "Band":
+        """The fitted curve at each x: arrays `x`, `value`, `minus` and `plus`, at the run's level."""
+        positions = np.atleast_1d(np.asarray(x, dtype=float))
+        if positions.ndim > 1 or not np.isfinite(positions).all():
+            raise InputError("predict takes one finite x, or a flat list of them")
+        if self.inference is None:
+            raise InputError("this result holds no curve; use analyse(table, method, predict=...)")
+        band: Band = self.inference.band(positions)
+        return band
 
     def to_dict(self) -> dict[str, Any]:
         details = dict(self.details)
         if self.correlation is not None and len(self.parameters) > 1:
             details["correlation"] = self.correlation
         parts = {"parameters": self.parameters, "gof": self.gof, "details": details, "notes": self.notes}
-        parts |= {"nuisances": self.nuisances} if self.nuisances else {}
+        ranked = sorted(self.nuisances.items(), key=lambda item: -(item[1].stretch or 0))
+        parts |= {"nuisances": dict(ranked)} if ranked else {}
         return {key: plain(part) for key, part in parts.items()}
 
 
@@ -189,7 +252,20 @@ class Shapes:
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """Everything that a report on one combination shows."""
+    """Everything that a report on one combination shows, as `analyse` returns it.
+
+    Args:
+        table, options: What was combined, and how.
+        results, failures: By method: its `Result`, or why it gave none.
+        pulls, fitted: Each row's pull and fitted value in the chi2 fit.
+        findings, assumptions, citations: The report's sentences.
+        listings: The report's other tables.
+
+    Example:
+        >>> analysis = analyse(Table.from_arrays([9.0, 11.0], error=1.0), "chi2,pdg")
+        >>> list(analysis.results)
+        ['chi2', 'pdg']
+    """
 
     table: Table  # with the options applied and the excluded rows still in it
     options: Options
@@ -204,3 +280,15 @@ class Analysis:
     ideogram: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)  # quantity → (x, height)
     input_correlation: Floats | None = None  # of the included rows, with figures, up to 2,000 rows
     refused: bool = False  # one of the failures is a method's refusal of the input
+    fitted: Floats | None = None  # per row, its value in the chi2 fit; NaN if unknown
+    # group → (two parameters, the group's own values of them, their one-sigma covariance)
+    ellipses: Mapping[str, tuple[tuple[str, str], Floats, Floats]] = field(default_factory=dict)
+
+    def listing(self, key: str) -> list[dict[str, Any]]:
+        """The rows of the listing with this key, each by its columns; none if it is absent."""
+        found = (listing for listing in self.listings if listing.key == key)
+        return [
+            {column.key: cell for column, cell in zip(listing.columns, row, strict=True)}
+            for listing in found
+            for row in listing.rows
+        ]
