@@ -40,6 +40,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
 def __getattr__(name: str) -> Any:
     if name in __all__:
         for home in ("errors", "table", "options", "results", "api", "combiners", "read"):

@@ -5,7 +5,7 @@ Every function returns plain text such as `(1.07 +0.08 -0.07)e-22`, which `to_te
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
 from statistics import median_low
 
@@ -16,6 +16,7 @@ ASYMMETRIC = re.compile(r" \+([\d.∞]+) -([\d.∞]+)")
 
 _EXACT = Context(prec=1000, rounding=ROUND_HALF_UP)  # any double, written out in full
 _GUARD_DIGITS = 7
+_SPARE_DIGITS = 2  # a number that goes on further beyond its error's two digits was computed, not published
 # Control codes, line separators, lone surrogates, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -87,6 +88,11 @@ def common_power(estimates: Iterable[Estimate]) -> int:
     return median_low(powers or [0])
 
 
+def power_for(estimate: Estimate, place: int, common: int | None = None) -> int:
+    """The power of ten in which an estimate is written, so that its parts can follow it."""
+    return _power(_magnitude(estimate.value, estimate.minus, estimate.plus), place, common)
+
+
 def _times(text: str, power: int) -> str:
     return text if not power else f"({text})e{power}" if " " in text else f"{text}e{power}"
 
@@ -95,11 +101,74 @@ def estimate_text(estimate: Estimate, rounding: str = "default", power: int | No
     """`80.407 ± 0.017` or `80.399 +0.015 -0.016`. The smaller error sets the last digit."""
     if not estimate.minus and not estimate.plus and math.isfinite(estimate.value):
         return exact_text(estimate.value)
-    minus, plus, place = _errors_and_place(estimate, rounding)
-    power = _power(_magnitude(estimate.value, minus, plus), place, power)
-    value, down, up = (fixed(number, place, power) for number in (estimate.value, minus, plus))
+    return _written(estimate.value, *_errors_and_place(estimate, rounding), power)
+
+
+def _written(centre: float, minus: float, plus: float, place: int, power: int | None) -> str:
+    power = _power(_magnitude(centre, minus, plus), place, power)
+    value, down, up = (fixed(number, place, power) for number in (centre, minus, plus))
     down, up = (side if side.strip("0.") else "0" for side in (down, up))  # at a bound
     return _times(f"{value} ± {up}" if up == down else f"{value} +{up} -{down}", power)
+
+
+def _own_place(number: float) -> int:
+    """The power of ten of the last digit that is not 0, floating-point noise aside."""
+    return int(Decimal(f"{number:.14e}").normalize().as_tuple().exponent)
+
+
+def input_place(estimate: Estimate, typed: float = math.nan, rounding: str = "default") -> int:
+    """The last digit to show of a measurement. `typed` is the place of its value's, where that is known."""
+    usual = _errors_and_place(estimate, "default")[2]
+    own = int(typed) if math.isfinite(typed) else _own_place(estimate.value)
+    if own < usual - _SPARE_DIGITS:
+        return _errors_and_place(estimate, rounding)[2]
+    errors = [error for error in (estimate.minus, estimate.plus) if 0 < error < math.inf]
+    of_errors = min(map(_own_place, errors), default=usual)
+    if of_errors < usual - _SPARE_DIGITS:  # a sum in quadrature, or a percentage
+        of_errors = _errors_and_place(estimate, "pdg" if math.isfinite(typed) else rounding)[2]
+    return min(own, of_errors) if math.isfinite(typed) else min(own, of_errors, usual)
+
+
+def shared_place(errors: Iterable[float], place: int) -> int:
+    """`place`, or a finer one where some of these errors were published with more digits."""
+    places = (_own_place(error) for error in errors if error)
+    return min([place, *(own for own in places if own >= place - _SPARE_DIGITS)])
+
+
+def fixed_text(number: float, place: int, power: int = 0) -> str:
+    return _times(fixed(number, place, power), power)
+
+
+def input_text(
+    estimate: Estimate, typed: float = math.nan, rounding: str = "default", power: int | None = None
+) -> str:
+    """A measurement with the digits that were published: 172.31 ± 1.55, not 172.3 ± 1.6."""
+    if not estimate.minus and not estimate.plus:
+        return estimate_text(estimate)
+    place = input_place(estimate, typed, rounding)
+    return _written(estimate.value, estimate.minus, estimate.plus, place, power)
+
+
+def sides_text(plus: float, minus: float, place: int, power: int = 0) -> str:
+    """An error on its own, as `0.30` or `+0.30/-0.20`. Nothing for none."""
+    up, down = (fixed_text(side, place, power) for side in (plus, minus))
+    return "" if not (plus or minus) else up if up == down else f"+{up}/-{down}"
+
+
+def parts_place(parts: Sequence[float], total: float, rounding: str = "default") -> int:
+    """The smallest part sets the last digit, but a negligible one adds only one to the total's."""
+    places = [last_place(abs(error), rounding) for error in (*parts, total) if 0 < abs(error) < math.inf]
+    return max(min(places), places[-1] - 1) if places else 0
+
+
+def split_text(
+    value: float, parts: Sequence[float], total: float, rounding: str = "default", power: int | None = None
+) -> tuple[str, str]:
+    """`173.29 ± 0.23 ± 0.92`, and the total error to the same digit."""
+    place = parts_place(parts, total, rounding)
+    power = _power(_magnitude(value, total), place, power)
+    text = " ± ".join(fixed(number, place, power) for number in (value, *parts))
+    return _times(text, power), fixed_text(total, place, power)
 
 
 def interval_texts(estimate: Estimate, rounding: str = "default", power: int | None = None) -> list[str]:

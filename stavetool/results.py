@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 from stavetool.errors import InputError
 from stavetool.options import Options
 from stavetool.table import Floats, Indices, Table
+
+if TYPE_CHECKING:
+    from stavetool.notebook import Picture
 
 LEAST_SQUARES = "chi2"  # the method whose fit an analysis's pulls, weights and impacts explain
 
@@ -178,6 +181,16 @@ class Result:
     inference: Any = field(default=None, repr=False)  # a `combiners.Inference`, for further questions
     standard_errors: Floats | None = None  # one sigma, whatever the level, for all of `parameters`
 
+    def __repr__(self) -> str:
+        from stavetool.notebook import result_text
+
+        return result_text(self)
+
+    def _repr_html_(self) -> str:
+        from stavetool.notebook import result_html
+
+        return result_html(self)
+
     @property
     def covariance(self) -> Floats | None:
         """Of the free parameters, in their order. None if the method gives no standard errors."""
@@ -283,6 +296,31 @@ class Analysis:
     fitted: Floats | None = None  # per row, its value in the chi2 fit; NaN if unknown
     # group → (two parameters, the group's own values of them, their one-sigma covariance)
     ellipses: Mapping[str, tuple[tuple[str, str], Floats, Floats]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        from stavetool.notebook import analysis_text
+
+        return analysis_text(self)
+
+    def _repr_html_(self) -> str:
+        from stavetool.notebook import analysis_html
+
+        return analysis_html(self)
+
+    def plot(self, kind: str | None = None) -> "Picture":
+        """A matplotlib Figure: the overview, or one `kind` of panel as for `--plot-kind`, such as "summary".
+
+        An analysis that was made without `figures=True` is run again for the curves.
+        """
+        from stavetool.notebook import figure
+
+        return figure(self, kind)
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for each method and parameter, and the columns of the CSV report."""
+        from stavetool.notebook import frame
+
+        return frame(self)
 
     def listing(self, key: str) -> list[dict[str, Any]]:
         """The rows of the listing with this key, each by its columns; none if it is absent."""

@@ -267,6 +267,16 @@ class Table(Frozen):
 
         return table_from_arrays(value, **columns)
 
+    def __repr__(self) -> str:
+        from stavetool.notebook import table_text
+
+        return table_text(self)
+
+    def _repr_html_(self) -> str:
+        from stavetool.notebook import table_html
+
+        return table_html(self)
+
     def __len__(self) -> int:
         return len(self.values)
 

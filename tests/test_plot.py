@@ -76,7 +76,7 @@ def test_the_reference_band_has_both_sides(table_from, drawn):
 def test_every_kind_is_drawn_for_an_average_or_a_fit(table_from, two_lines):
     average, fit = analyse(table_from(AVERAGE), ["chi2"], Options(), figures=True), two_lines
     assert tuple(figures.PANELS) == plot.KINDS
-    for kind in plot.KINDS:
+    for kind in plot.KINDS[: plot.KINDS.index("ranking")]:  # test_plot_large_fits.py draws the rest
         analysis = average if kind in figures.telling_kinds(average) else fit
         assert plot.save(analysis, kind, ".png").startswith(b"\x89PNG")
     with pytest.raises(InputError, match=r"needs a model.*summary, likelihood"):

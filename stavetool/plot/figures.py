@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from stavetool.errors import InputError
-from stavetool.plot import fits, likelihoods, sources, summary
+from stavetool.plot import contours, fits, likelihoods, nodes, rankings, sources, spectrum, summary
+from stavetool.plot.labels import is_crowded, parameter_names
 from stavetool.plot.style import Panel
 from stavetool.results import Analysis
 
@@ -14,10 +15,15 @@ PANELS: dict[str, tuple[Callable[[Analysis, str], Panel | None], str]] = {
     "ideogram": (likelihoods.ideogram, "an average, not a fit"),
     "impacts": (sources.impacts, "a least-squares fit that converged"),
     "correlation": (sources.correlation, "a method that converged, and at most 2,000 measurements"),
-    "fit": (fits.fit, "a model"),
+    "fit": (fits.fit, "a model or a linear theory"),
     "components": (fits.components, "a model, and a mixture of two or more components"),
-    "contour": (likelihoods.contour, "two or more parameters"),
+    "contour": (contours.contour, "two or more parameters"),
     "posterior": (likelihoods.posterior, "a method with a density, such as -m bayes"),
+    "ranking": (rankings.ranking, "a source that is one nuisance parameter, as a fully correlated one is"),
+    "nodes": (nodes.nodes, "rows that measure formulas, or relations"),
+    "spectrum": (spectrum.spectrum, "three or more quantities, each with its own x or bin"),
+    "parameters": (rankings.parameters, "a parameter with a constraint"),
+    "data_sets": (rankings.data_sets, "two or more groups"),
 }
 
 
@@ -33,16 +39,23 @@ def arrange(analysis: Analysis, kind: str | None, rounding: str) -> list[list[Pa
         possible = ", ".join(other for other in PANELS if _panels(analysis, rounding, other))
         raise InputError(f"the {kind} plot needs {PANELS[kind][1]}; for this run, choose from {possible}")
     sampled = ["posterior"] * any(result.samples is not None for result in analysis.results.values())
-    count = len(analysis.table.free_parameters)
-    if analysis.table.model:
-        left, right = ["fit", "components"], ["contour", *(sampled or ["likelihood"])]
+    table, count = analysis.table, len(parameter_names(analysis))
+    if is_crowded(table):
+        left, right = ["data_sets", "parameters"], ["ranking"]
+    elif len(table.points) or table.theory is not None:
+        left, right = ["fit", "components", "nodes"], ["contour", *(sampled or ["likelihood"])]
         if count > 3:  # so many curves fill a column
             left.append(right.pop(0))
+    elif _panels(analysis, rounding, "spectrum"):
+        left, right = ["spectrum"], []
+    elif _panels(analysis, rounding, "nodes"):
+        left, right = ["nodes", *["likelihood"] * (count <= 6)], []
     elif count == 1:
         left, right = ["summary"], ["likelihood", "ideogram"]
     else:
         left, right = ["summary"], ["likelihood", "contour"] if count <= 3 else []
-    return [_panels(analysis, rounding, *left), _panels(analysis, rounding, *right)]
+    columns = [_panels(analysis, rounding, *left), _panels(analysis, rounding, *right)]
+    return columns if any(columns) else [_panels(analysis, rounding, "summary")]
 
 
 def telling_kinds(analysis: Analysis) -> list[str]:
@@ -52,6 +65,12 @@ def telling_kinds(analysis: Analysis) -> list[str]:
         "impacts": len(table.sources) < 2,
         "correlation": not table.correlated,
         "posterior": all(result.samples is None for result in analysis.results.values()),
+        "parameters": not is_crowded(table),
+        "data_sets": table.is_average,
     }
-    kinds = sorted(PANELS, key=lambda kind: kind not in ("fit", "components"))
+    if is_crowded(table):  # a dozen of so many parameters say nothing
+        dull |= dict.fromkeys(("summary", "likelihood", "posterior", "impacts", "contour"), True)
+    kinds = sorted(
+        PANELS, key=lambda kind: kind not in ("fit", "components", "nodes", "spectrum", "data_sets")
+    )
     return [kind for kind in kinds if not dull.get(kind) and _panels(analysis, "default", kind)]

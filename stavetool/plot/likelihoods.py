@@ -1,7 +1,7 @@
-"""Curves over the parameters: likelihoods with their thresholds, posteriors, ideograms and contours."""
+"""Curves over the parameters: likelihoods with their thresholds, posteriors and ideograms."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,10 +9,10 @@ from matplotlib.figure import SubFigure
 
 from stavetool import notation
 from stavetool.plot import style
-from stavetool.plot.lineup import line_up, padded
+from stavetool.plot.labels import method_name, parameter_names
+from stavetool.plot.lineup import line_up
 from stavetool.plot.style import GREY, INK, Panel, Scale
 from stavetool.results import Analysis, Curve
-from stavetool.table import Floats, Indices
 
 MOST_COLUMNS = 3
 
@@ -27,18 +27,19 @@ def _curves(analysis: Analysis, parameter: str, kind: str | None = None) -> list
     ]
 
 
-def _scale_below(curves: list[Curve], rise: float) -> Scale:
+def _scale_below(analysis: Analysis, curves: list[Curve], rise: float) -> Scale:
     """The range over which the curves stay below this rise."""
-    return Scale.around(*(curve.x[curve.rise <= rise] for curve in curves))
+    scale = Scale.around(*(curve.x[curve.rise <= rise] for curve in curves))
+    return replace(scale, title=style.value_axis(analysis).label)
 
 
 def _draw_likelihood(ax: Axes, analysis: Analysis, parameter: str) -> None:
     curves = _curves(analysis, parameter)
     cuts = [np.nanmedian(c.threshold) for *_, c in curves if c.threshold is not None]
     top = 1.5 * max([analysis.options.sigmas**2 + 2, *filter(np.isfinite, cuts)])
-    scale = _scale_below([curve for *_, curve in curves], top)
+    scale = _scale_below(analysis, [curve for *_, curve in curves], top)
     for index, name, curve in curves:
-        title = style.label(name)
+        title = style.label(method_name(analysis.table, name))
         ax.plot(scale(curve.x), np.minimum(curve.rise, 100 * top), label=title, **style.line_style(index))
         if curve.threshold is not None and (known := np.isfinite(curve.threshold)).any():
             # Level beyond the method's own range, so that the line crosses the panel.
@@ -55,10 +56,15 @@ def _draw_likelihood(ax: Axes, analysis: Analysis, parameter: str) -> None:
 
 def _draw_posterior(ax: Axes, analysis: Analysis, parameter: str) -> None:
     curves = _curves(analysis, parameter, "density")
-    scale = _scale_below([curve for *_, curve in curves], analysis.options.sigmas**2 + 10)
+    scale = _scale_below(analysis, [curve for *_, curve in curves], analysis.options.sigmas**2 + 10)
     for index, name, curve in curves:
         height = np.exp(-curve.rise / 2)
-        ax.plot(scale(curve.x), height, label=style.label(name), **style.line_style(index))
+        ax.plot(
+            scale(curve.x),
+            height,
+            label=style.label(method_name(analysis.table, name)),
+            **style.line_style(index),
+        )
         for piece in analysis.results[name].parameters[parameter].intervals:
             x = np.union1d(np.clip(curve.x, *piece), np.clip(piece, curve.x[0], curve.x[-1]))
             ax.fill_between(
@@ -75,15 +81,25 @@ def _draw_ideogram(ax: Axes, analysis: Analysis, parameter: str) -> None:
     x, height = analysis.ideogram[parameter]
     lineup = line_up(analysis, parameter)
     scale = Scale.around(x[height > 0.03 * height.max()], [e.value for e in lineup.results.values()])
-    scale = scale.preferring(lineup.power())
+    scale = Scale.between(*lineup.window()) if lineup.outliers().any() else scale
+    scale = scale.shown(style.value_axis(analysis), lineup.values).preferring(lineup.power())
     ax.fill_between(scale(x), height, color=GREY, alpha=0.2, linewidth=0)
     ax.plot(scale(x), height, color=INK, linewidth=1.2)
     for index, (name, estimate) in enumerate(lineup.results.items()):
         level, colour = 1.08 + 0.07 * (len(lineup.results) - 1 - index), style.colour(index)
-        lows, highs = scale(estimate.intervals).T
+        ends = np.array(estimate.intervals).T
+        lows, highs = scale(ends)
         ax.hlines([level] * len(lows), lows, highs, colors=colour, linewidth=1.6)
-        marker = style.MARKERS[index % len(style.MARKERS)]
-        ax.plot(scale(estimate.value), level, marker, color=colour, ms=4, label=style.label(name))
+        style.mark_beyond(ax, scale, ends[0], ends[1], np.full(len(lows), level), colour)
+        marker = style.marker(index)
+        ax.plot(
+            scale(estimate.value),
+            level,
+            marker,
+            color=colour,
+            ms=4,
+            label=style.label(method_name(analysis.table, name)),
+        )
     ax.set(ylim=(0, 1.12 + 0.07 * len(lineup.results)), yticks=[], ylabel="sum of the inputs")
     scale.fit(ax, "x", *style.axis_words(analysis, parameter))
 
@@ -106,7 +122,7 @@ def _per_parameter(
 
 
 def _with_curves(analysis: Analysis, kind: str | None = None) -> list[str]:
-    return [p.name for p in analysis.table.free_parameters if _curves(analysis, p.name, kind)]
+    return [name for name in parameter_names(analysis) if _curves(analysis, name, kind)]
 
 
 def likelihood(analysis: Analysis, rounding: str) -> Panel | None:
@@ -119,39 +135,3 @@ def posterior(analysis: Analysis, rounding: str) -> Panel | None:
 
 def ideogram(analysis: Analysis, rounding: str) -> Panel | None:
     return _per_parameter("PDG ideogram", _draw_ideogram, analysis, list(analysis.ideogram))
-
-
-def _extent(grid: Floats, marked: Indices) -> tuple[float, float]:
-    """The part of a grid that reaches just past the marked points."""
-    first, last = (marked.min(), marked.max()) if len(marked) else (0, len(grid))
-    return padded(grid[max(first - 1, 0)], grid[min(last + 1, len(grid) - 1)])
-
-
-def _draw_contours(analysis: Analysis, part: SubFigure) -> None:
-    ax, extents = part.add_subplot(), []
-    contours = [
-        (i, name, c) for i, name in enumerate(analysis.results) if (c := analysis.shapes[name].contour)
-    ]
-    for *_, contour in contours:
-        rows, columns = np.nonzero(contour.rise <= contour.levels[-1][0])
-        extents.append((_extent(contour.x, columns), _extent(contour.y, rows)))
-    across, up = (Scale.around(*sides) for sides in zip(*extents, strict=True))
-    for index, name, contour in contours:
-        look, result = style.line_style(index), analysis.results[name]
-        rises = [rise for rise, _ in contour.levels]
-        surface = np.minimum(np.nan_to_num(contour.rise, nan=np.inf), 50 * rises[-1])
-        lines = ax.contour(across(contour.x), up(contour.y), surface, rises, colors=look["color"])
-        lines.set(linestyle=[look["linestyle"]], linewidth=np.linspace(1.7, 0.7, len(rises)))
-        ax.plot([], [], label=style.label(name), **look)
-        for centre in result.components or [result]:
-            x, y = (centre.parameters[parameter].value for parameter in contour.parameters)
-            ax.plot(across(x), up(y), "+", color=look["color"])
-    ax.set_title(f"Joint {' and '.join(notation.level_text(cl) for _, cl in contours[0][2].levels)} regions")
-    for scale, side, parameter in zip((across, up), "xy", contours[0][2].parameters, strict=True):
-        scale.fit(ax, side, *style.axis_words(analysis, parameter))
-    style.legend(part, ax)
-
-
-def contour(analysis: Analysis, rounding: str) -> Panel | None:
-    drawable = any(shapes.contour for shapes in analysis.shapes.values())
-    return Panel(partial(_draw_contours, analysis), 4.6, 4.2) if drawable else None

@@ -7,6 +7,7 @@ from matplotlib.figure import SubFigure
 
 from stavetool import notation
 from stavetool.plot import style
+from stavetool.plot.labels import leading
 from stavetool.plot.style import INK, Panel, Scale
 from stavetool.results import Analysis
 from stavetool.table import Floats
@@ -39,13 +40,12 @@ def _draw_impacts(analysis: Analysis, shares: Impacts, rounding: str, part: SubF
 
 def impacts(analysis: Analysis, rounding: str) -> Panel | None:
     shares: Impacts = {}
-    for row in (
-        row for listing in analysis.listings if listing.key == "impacts" for row in listing.to_dict()
-    ):
+    for row in analysis.listing("impacts"):
         shares.setdefault(row["parameter"], []).append((row["error"] or 0.0, row["source"]))
     shares = {
         name: sorted(shares[name], key=lambda share: -abs(share[0]))
-        for name in list(shares)[:MOST_PARAMETERS]
+        for name in leading(analysis, MOST_PARAMETERS)
+        if name in shares
     }
     if not shares:
         return None

@@ -9,7 +9,8 @@ from matplotlib.figure import SubFigure
 
 from stavetool import notation
 from stavetool.plot import style
-from stavetool.plot.lineup import Lineup, line_up, method_label, parameter_names
+from stavetool.plot.labels import full_label, leading, parameter_names
+from stavetool.plot.lineup import Lineup, last_digit, line_ups
 from stavetool.plot.style import GREY, INK, PALE, Panel, Scale
 from stavetool.results import Analysis, Estimate
 from stavetool.table import Floats, Indices, Table
@@ -70,7 +71,7 @@ def _place_inputs(ax: Axes, rows: _Rows, table: Table, lineup: Lineup, rounding:
             rows.add(style.label(group, 28), colour=GREY, weight="bold")
         for index in members:
             row = lineup.rows[index]
-            numbers = notation.estimate_text(lineup.input(index), rounding, power)
+            numbers = notation.input_text(lineup.input(index), last_digit(table, row), rounding, power)
             heights[index] = rows.add(
                 style.label(table.labels[row]), numbers, GREY if table.excluded[row] else INK
             )
@@ -79,18 +80,11 @@ def _place_inputs(ax: Axes, rows: _Rows, table: Table, lineup: Lineup, rounding:
     return heights
 
 
-def _mark_beyond(ax: Axes, scale: Scale, lows: Floats, highs: Floats, heights: Floats, colour: str) -> None:
-    for beyond, edge, arrow in ((lows < scale.low, scale.low, "<"), (highs > scale.high, scale.high, ">")):
-        if beyond.any():
-            ax.plot(
-                scale(np.full(beyond.sum(), edge)), heights[beyond], arrow, color=colour, ms=4, clip_on=False
-            )
-
-
-def _draw_inputs(ax: Axes, scale: Scale, table: Table, lineup: Lineup, heights: Floats) -> None:
+def _draw_inputs(ax: Axes, scale: Scale, analysis: Analysis, lineup: Lineup, heights: Floats) -> None:
+    table = analysis.table
     values, crowd = lineup.values, len(heights) > MOST_NAMED
     lows, highs = values - lineup.minus, values + lineup.plus
-    plus, minus = (error[lineup.rows] for error in table.errors("stat"))
+    plus, minus = (analysis.options.sigmas * error[lineup.rows] for error in table.errors("stat"))
     split = (plus > 0) & (plus < lineup.plus) & (not crowd)
     dense = len(heights) > style.RASTER_POINTS
     for excluded, colour in ((False, INK), (True, GREY)):
@@ -122,7 +116,9 @@ def _draw_inputs(ax: Axes, scale: Scale, table: Table, lineup: Lineup, heights: 
             ax.plot(
                 scale(np.append(lows[own], highs[own])), np.tile(heights[own], 2), "|", color=colour, ms=5
             )
-            _mark_beyond(ax, scale, lows[own], highs[own], heights[own], colour)
+        # In a crowd, only for those that are wholly out of view.
+        ends = (highs[own], lows[own]) if crowd else (lows[own], highs[own])
+        style.mark_beyond(ax, scale, *ends, heights[own], colour)
 
 
 def _draw_estimate(
@@ -143,31 +139,34 @@ def _draw_estimate(
     # For a mixture the quoted errors are not the interval, so they get a line of their own.
     quoted = scale([estimate.value - estimate.minus, estimate.value + estimate.plus])
     ax.plot(quoted, [height] * 2, color=colour, linewidth=0.7)
-    _mark_beyond(ax, scale, lows, highs, heights, colour)
+    style.mark_beyond(ax, scale, lows, highs, heights, colour)
 
 
 def _draw_lineup(ax: Axes, analysis: Analysis, lineup: Lineup, rounding: str) -> None:
     rows, power = _Rows(), lineup.power()
-    scale = Scale.between(*lineup.window()).preferring(power)
+    scale = Scale.between(*lineup.window()).shown(style.value_axis(analysis), lineup.values).preferring(power)
     if len(lineup.rows):
-        _draw_inputs(
-            ax, scale, analysis.table, lineup, _place_inputs(ax, rows, analysis.table, lineup, rounding)
-        )
+        _draw_inputs(ax, scale, analysis, lineup, _place_inputs(ax, rows, analysis.table, lineup, rounding))
         ax.axhline(rows.next - 0.3, color=INK, linewidth=0.6)
         rows.next += 0.4
     for index, (name, estimate) in enumerate(lineup.results.items()):
         colour, parts = style.colour(index), lineup.components[name]
-        title = style.label(method_label(name, analysis.results[name]))
+        title = style.label(full_label(analysis, name), 40)
         height = rows.add(title, notation.estimate_text(estimate, rounding, power), weight="bold")
         _draw_estimate(ax, scale, estimate, height, colour, whole=True)
         for k, part in enumerate(parts):
             title = f"component {k + 1}, {notation.percent_text(analysis.results[name].components[k].weight)}"
             height = rows.add(title, notation.estimate_text(part, rounding, power), GREY)
             _draw_estimate(ax, scale, part, height, colour, whole=False)
-    if reference := lineup.reference:
-        value, (minus, plus) = reference.value, reference.sides
-        numbers = notation.estimate_text(Estimate(value, minus, plus), rounding, power)
-        height = rows.add(style.label(reference.name), numbers, GREY)
+    if lineup.reference:
+        name, predicted = lineup.reference
+        value, minus, plus = predicted.value, predicted.minus, predicted.plus
+        height = rows.add(
+            style.label(name), notation.input_text(predicted, rounding=rounding, power=power), GREY
+        )
+        style.mark_beyond(
+            ax, scale, np.array([value + plus]), np.array([value - minus]), np.array([height]), GREY
+        )
         ax.axvspan(*scale([value - minus, value + plus]), color=GREY, alpha=0.25, linewidth=0, zorder=0.5)
         ax.axvline(float(scale(value)), color=GREY, linewidth=0.8, linestyle="--", zorder=0.6)
         ax.plot(scale(value), height, "D", color=GREY, ms=5)
@@ -182,8 +181,9 @@ def _draw(analysis: Analysis, lineups: list[Lineup], rounding: str, part: SubFig
     axes = style.axes_grid(part, len(lineups), _columns(lineups))
     for ax, lineup in zip(axes, lineups, strict=True):
         _draw_lineup(ax, analysis, lineup, rounding)
-    title = f"Results at {notation.level_text(analysis.options.cl)} confidence"
-    total = len(analysis.table.free_parameters)
+    inputs = "Inputs and results" if any(len(lineup.rows) for lineup in lineups) else "Results"
+    title = f"{inputs} at {notation.level_text(analysis.options.cl)} confidence"
+    total = len(parameter_names(analysis))
     axes[0].set_title(title + f" ({len(lineups)} of {total})" * (total > len(lineups)))
     style.legend(part, *axes)
 
@@ -200,9 +200,10 @@ def _row_count(table: Table, lineup: Lineup) -> int:
 
 def summary(analysis: Analysis, rounding: str) -> Panel:
     table = analysis.table
-    lineups = [line_up(analysis, name) for name in parameter_names(analysis)[:MOST_PARAMETERS]]
+    lineups = line_ups(analysis, leading(analysis, MOST_PARAMETERS))
     rows, columns = style.grid_shape(len(lineups), _columns(lineups))
     longest = min(max(map(len, table.labels)), 34) if len(table) <= MOST_NAMED * len(lineups) else 0
+    longest = max([longest, *(min(len(full_label(analysis, name)), 40) for name in analysis.results)])
     digits = max(
         (len(notation.estimate_text(e, rounding)) for lineup in lineups for e in lineup.results.values()),
         default=0,

@@ -8,12 +8,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from stavetool import notation
-from stavetool.plot.lineup import method_label
-from stavetool.report.document import Block, Failure, Field, Grid, Heading, Sentences, View, file_of
-from stavetool.report.estimates import fit_fields
-from stavetool.report.inputs import titled
+from stavetool.plot.labels import full_label, method_name
+from stavetool.report.document import Block, Failure, Field, Grid, Heading, Sentences, View, file_of, titled
+from stavetool.report.estimates import fit_fields, statistics_note
 from stavetool.results import Analysis, GoodnessOfFit
-from stavetool.table import AVERAGE
+from stavetool.table import AVERAGE, Table
 
 
 class _Row(NamedTuple):
@@ -31,6 +30,10 @@ def _shared_start(files: list[str]) -> str:
     return "".join(names[0] + os.sep for names in takewhile(lambda names: len(set(names)) == 1, folders))
 
 
+def _one_unit(table: Table) -> bool:
+    return table.is_average and not table.derived
+
+
 def _labels(entries: Sequence[Analysis | Failure]) -> tuple[str, list[str]]:
     """What the paths have in common, and a name for each entry. Documents of one file go by their titles."""
     files = [entry.file if isinstance(entry, Failure) else file_of(entry.table) for entry in entries]
@@ -39,7 +42,7 @@ def _labels(entries: Sequence[Analysis | Failure]) -> tuple[str, list[str]]:
         seen[file] += 1
         title = entry.title if isinstance(entry, Failure) else entry.table.title
         parts = (file.removeprefix(shared), (title or f"document {seen[file]}") if totals[file] > 1 else "")
-        unit = "" if isinstance(entry, Failure) or entry.table.model else entry.table.unit
+        unit = entry.table.unit if isinstance(entry, Analysis) and _one_unit(entry.table) else ""
         labels.append(titled(": ".join(filter(None, parts)), unit))
     return shared, labels
 
@@ -50,7 +53,7 @@ def _rows(entry: Analysis | Failure, rounding: str) -> Iterator[_Row]:
         return
     for name, result in entry.results.items():
         split = any(len(estimate.intervals) > 1 for estimate in result.parameters.values())
-        row = _Row(method_label(name, result) + " *" * split, gof=result.gof)
+        row = _Row(full_label(entry, name) + " *" * split, gof=result.gof)
         for parameter, estimate in result.parameters.items():
             text = notation.estimate_text(estimate, rounding)
             yield row._replace(parameter="" if parameter == AVERAGE else parameter, estimate=text)
@@ -87,6 +90,9 @@ def describe_batch(entries: Sequence[Analysis | Failure], view: View) -> list[Bl
         shared
     )
     note = "* The interval has several pieces." * any(row.method.endswith(" *") for row in rows)
+    analyses = (entry for entry in entries if isinstance(entry, Analysis))
+    fits = ((method_name(each.table, m), r.gof) for each in analyses for m, r in each.results.items())
+    note = f"{note} {statistics_note(fits)}".strip()
     tones = {index: "alert" for index, row in enumerate(rows) if not row.estimate}
     return [
         Heading(notation.counted(len(entries), "combination"), " ".join(subtitle)),

@@ -72,10 +72,10 @@ def chart_lines(chart: Chart, width: int) -> list[tuple[str, str]]:
         (label, lineup.input(index), *(("├─┤○", "faint") if chart.excluded[index] else ("├─┤●", "")))
         for index, label in enumerate(() if crowd else chart.labels)
     ]
-    if reference := lineup.reference:
-        rows.append((reference.name, Estimate(reference.value, *reference.sides), "├─┤◇", ""))
+    if lineup.reference:
+        rows.append((*lineup.reference, "├─┤◇", ""))
     for name, estimate in lineup.results.items():
-        rows.append((name, estimate, "╞═╡■", "result"))
+        rows.append((chart.methods.get(name, name), estimate, "╞═╡■", "result"))
         rows += [
             (f"  comp. {k + 1}", part, "├─┤□", "result") for k, part in enumerate(lineup.components[name])
         ]

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from stavetool import notation
+from stavetool.plot.labels import method_name
 from stavetool.report.document import Block, Field, Grid, Sentences, View
 from stavetool.report.estimates import coinciding
 from stavetool.results import Analysis, Result
@@ -33,7 +34,7 @@ def _matrix(result: Result, names: list[str]) -> Floats:
 def correlation_blocks(analysis: Analysis, view: View) -> list[Block]:
     """A row for each pair, and a column for each set of methods that agree."""
     results = {
-        name: result
+        method_name(analysis.table, name): result
         for name, result in analysis.results.items()
         if result.correlation is not None and len(result.parameters) > 1
     }
@@ -43,7 +44,7 @@ def correlation_blocks(analysis: Analysis, view: View) -> list[Block]:
     first, second = np.triu_indices(len(names), 1)
     rhos = {name: _matrix(result, names)[first, second] for name, result in results.items()}
     strength = np.fmax.reduce(np.abs(list(rhos.values())))
-    kind = "parameters" if analysis.table.model else "quantities"
+    kind = "quantities" if analysis.table.is_average else "parameters"
     if (strength < NEGLIGIBLE).all():
         return [Sentences([f"The results for the {len(names):,} {kind} are uncorrelated."])]
     pairs = np.flatnonzero(strength >= NEGLIGIBLE)
@@ -57,4 +58,4 @@ def correlation_blocks(analysis: Analysis, view: View) -> list[Block]:
         Field("and", [names[index] for index in second[pairs]], numeric=False),
         *(Field(", ".join(group), cells[group[0]]) for group in coinciding(cells)),
     ]
-    return [Grid(f"Correlations of the {kind}", fields, note, keys=2)]
+    return [Grid(f"Correlations of the {kind}", fields, note, keys=2, name="parameter_correlations")]

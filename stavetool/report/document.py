@@ -3,11 +3,17 @@
 Every string in it is plain text. Each writer escapes it in its own way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stavetool.plot.lineup import Lineup
 from stavetool.table import Table
+
+INDENT = "  "  # before a label that belongs under the row above
+
+
+def titled(title: str, unit: str) -> str:
+    return f"{title} [{unit}]" if unit else title
 
 
 def file_of(table: Table) -> str:
@@ -31,6 +37,12 @@ class View:
     details: bool = False
     most_rows: int = 40  # a longer table is cut
     provenance: bool = False  # end with what a reader needs to reproduce and cite the result
+    alone: str = ""  # the one table that is wanted, of which the others are only named
+
+    @property
+    def brief(self) -> bool:
+        """Whether it is the terminal's default report, which says only what matters most."""
+        return not (self.details or self.provenance)
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,8 @@ class Grid:
     note: str = ""
     keys: int = 1  # the leading fields that say what a row is
     tones: dict[int, str] = field(default_factory=dict)  # row → "alert" or "faint"
+    name: str = ""  # for --table
+    rules: tuple[int, ...] = ()  # the rows that a line sets off from those above
 
     @property
     def filled(self) -> list[Field]:
@@ -78,6 +92,7 @@ class Chart:
     lineup: Lineup
     labels: Sequence[str]  # of the lineup's inputs
     excluded: Sequence[bool]
+    methods: Mapping[str, str]  # the names to show, where they differ
 
 
 @dataclass(frozen=True)

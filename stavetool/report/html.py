@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from stavetool.notation import ASYMMETRIC, POWER, printable
-from stavetool.report.document import Block, Field, Figure, Grid, Heading, Sentences
+from stavetool.report.document import INDENT, Block, Field, Figure, Grid, Heading, Sentences
 
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -30,6 +30,7 @@ td.number {{ white-space: nowrap; }}
 .errors {{ display: inline-grid; vertical-align: middle; font-size: 0.75em; line-height: 1.05; }}
 .alert {{ color: #a33d00; font-weight: 600; }}
 .faint {{ color: #6b6b6b; }}
+tr.ruled td {{ border-top: 1px solid #333; }}
 sup {{ line-height: 0; }}
 figure {{ display: inline-block; vertical-align: top; max-width: 100%; margin: 1.5rem 1rem 0 0;
   break-inside: avoid; }}
@@ -41,6 +42,11 @@ figure svg {{ max-width: 100%; height: auto; }}
 </body>
 </html>
 """
+_CELL_STYLE = (
+    ".stave td, .stave th.text {text-align: left} .stave td.number {text-align: right; white-space: nowrap} "
+    ".stave .errors {display: inline-grid; vertical-align: middle; font-size: 0.75em; line-height: 1.05} "
+    ".stave .alert {font-weight: 600} .stave .faint {opacity: 0.6}"
+)
 
 
 def _text(text: str) -> str:
@@ -53,7 +59,7 @@ def _tag(name: str, text: str) -> str:
 
 def _cell(field: Field, text: str) -> str:
     if not field.numeric:
-        return f"<td>{_text(text)}</td>"
+        return f"<td>{'&emsp;' * text.startswith(INDENT)}{_text(text)}</td>"
     text = ASYMMETRIC.sub(r' <span class="errors"><span>+\1</span> <span>-\2</span></span>', _text(text))
     text = POWER.sub(r" × 10<sup>\1</sup>", text).replace("-", "−")
     return f'<td class="number">{text}</td>'
@@ -62,9 +68,9 @@ def _cell(field: Field, text: str) -> str:
 def _table(grid: Grid) -> str:
     fields = grid.filled
     head = "".join(f'<th class="{"number" if f.numeric else "text"}">{_text(f.title)}</th>' for f in fields)
+    looks = dict.fromkeys(grid.rules, "ruled") | grid.tones
     rows = [
-        (f'<tr class="{grid.tones[row]}">' if row in grid.tones else "<tr>")
-        + "".join(map(_cell, fields, cells))
+        (f'<tr class="{looks[row]}">' if row in looks else "<tr>") + "".join(map(_cell, fields, cells))
         for row, cells in enumerate(zip(*(field.cells for field in fields), strict=True))
     ]
     body = "".join(f"{row}</tr>\n" for row in rows)
@@ -88,7 +94,17 @@ def _elements(block: Block, number: int) -> list[str]:
     return []
 
 
+def _body(blocks: Sequence[Block]) -> str:
+    return "\n".join(part for number, block in enumerate(blocks) for part in _elements(block, number) if part)
+
+
+def fragment(blocks: Sequence[Block]) -> str:
+    """For a notebook's cell, whose page has its own styles and its own large headings."""
+    body = re.sub(r"<(/?)h([12])>", lambda tag: f"<{tag[1]}h{int(tag[2]) + 2}>", _body(blocks))
+    return f'<div class="stave"><style>{_CELL_STYLE}</style>\n{body}</div>'
+
+
 def write(blocks: Sequence[Block]) -> str:
-    title = next(block.text for block in blocks if isinstance(block, Heading))
-    parts = (part for number, block in enumerate(blocks) for part in _elements(block, number) if part)
-    return _PAGE.format(title=_text(title), body="\n".join(parts))
+    first = blocks[0]
+    title = first.text if isinstance(first, Heading) else getattr(first, "title", "")
+    return _PAGE.format(title=_text(title), body=_body(blocks))

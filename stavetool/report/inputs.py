@@ -3,35 +3,52 @@
 import numpy as np
 
 from stavetool import notation
-from stavetool.report.document import Field, Grid, View
+from stavetool.plot.labels import data_unit, is_crowded
+from stavetool.plot.lineup import last_digit
+from stavetool.report.document import Field, Grid, View, titled
 from stavetool.report.listings import texts
-from stavetool.results import Analysis, Estimate
+from stavetool.results import Estimate
 from stavetool.table import Floats, Indices, Table
 
 SUMMARY_ROWS = 10
+CROWDED_ROWS = 4  # where rankings of the parameters share the screen
 ALERT_PULL = 3.0
 
 
-def titled(title: str, unit: str) -> str:
-    return f"{title} [{unit}]" if unit else title
-
-
-def _summary(analysis: Analysis) -> tuple[Indices, str]:
-    sizes = np.nan_to_num(np.abs(analysis.pulls), nan=-1)
+def _summary(pulls: Floats, count: int) -> tuple[Indices, str]:
+    if np.isnan(pulls).all():
+        return np.arange(count), f"The first {count} of {len(pulls):,}."
+    sizes = np.nan_to_num(np.abs(pulls), nan=-1)
     beyond = [np.count_nonzero(sizes > limit) for limit in (2, 3)]
     note = (
-        f"The {SUMMARY_ROWS} largest of {len(sizes):,} pulls "
+        f"The {count} largest of {len(sizes):,} pulls "
         f"({beyond[0]:,} beyond 2, {beyond[1]:,} beyond 3). JSON has them all."
     )
-    return np.argsort(-sizes, kind="stable")[:SUMMARY_ROWS], note
+    return np.argsort(-sizes, kind="stable")[:count], note
 
 
-def _part(errors: tuple[Floats, Floats], powers: list[int], rounding: str) -> list[str]:
+def _part(errors: tuple[Floats, Floats], places: list[int], powers: list[int]) -> list[str]:
+    """To the value's last digit, or as far as it takes to show a small or a published error."""
     cells = []
-    for plus, minus, power in zip(*errors, powers, strict=True):
-        up, down = (notation.size_text(error, rounding, power) for error in (plus, minus))
-        cells.append("" if not (plus or minus) else up if up == down else f"+{up}/-{down}")
+    for plus, minus, place, power in zip(*errors, places, powers, strict=True):
+        place = min([place, *(notation.last_place(side) + 1 for side in (plus, minus) if side)])
+        cells.append(notation.sides_text(plus, minus, notation.shared_place((plus, minus), place), power))
     return cells
+
+
+def _positions(table: Table) -> list[Field]:
+    """Where each point lies: its x with any error, or its bin, and the further predictors."""
+    fields = []
+    if table.x is not None:
+        cells, binned = texts("exact", table.x.tolist()), False
+        for row, error in enumerate([] if table.x_error is None else table.x_error.tolist()):
+            if error > 0:
+                cells[row] = notation.input_text(Estimate(float(table.x[row]), error, error))
+        for row, edges in enumerate([] if table.bins is None else table.bins.tolist()):
+            if np.isfinite(edges).all():
+                cells[row], binned = " to ".join(map(notation.exact_text, edges)), True
+        fields.append(Field("bin" if binned else "x", cells))
+    return fields + [Field(name, texts("exact", column.tolist())) for name, column in table.at.items()]
 
 
 def _r_cells(table: Table) -> list[str]:
@@ -48,35 +65,48 @@ def _r_cells(table: Table) -> list[str]:
     return cells if len(set(cells) - {""}) > 1 else []
 
 
-def inputs_grid(analysis: Analysis, powers: dict[str, int], view: View) -> Grid:
-    whole = analysis.table
-    rows, note = _summary(analysis) if len(whole) > view.most_rows else (np.arange(len(whole)), "")
-    table, pulls = whole.take(rows), analysis.pulls[rows]
+def inputs_grid(
+    whole: Table, all_pulls: Floats, powers: dict[str, int], view: View, sigmas: float = 1
+) -> Grid:
+    rows, note = np.arange(len(whole)), ""
+    if len(whole) > view.most_rows:
+        count = CROWDED_ROWS if view.brief and is_crowded(whole) else SUMMARY_ROWS
+        rows, note = _summary(all_pulls, min(count, view.most_rows))
+    table, pulls = whole.take(rows), all_pulls[rows]
     plus, minus = table.errors()
     estimates = [Estimate(*numbers) for numbers in zip(table.values, minus, plus, strict=True)]
-    common = notation.common_power(estimates)
-    row_powers = [common] * len(table) if table.model else [powers.get(q, common) for q in table.quantities]
-    values = [
-        notation.estimate_text(estimate, view.rounding, power)
-        for estimate, power in zip(estimates, row_powers, strict=True)
+    alike: dict[str, list[Estimate]] = {}
+    for subject, estimate in zip(table.subjects, estimates, strict=True):
+        alike.setdefault(subject, []).append(estimate)
+    common = {subject: powers.get(subject, notation.common_power(own)) for subject, own in alike.items()}
+    typed = [last_digit(table, row) for row in range(len(table))]
+    places = [notation.input_place(e, t, view.rounding) for e, t in zip(estimates, typed, strict=True)]
+    row_powers = [
+        notation.power_for(estimate, place, common[subject])
+        for estimate, place, subject in zip(estimates, places, table.subjects, strict=True)
     ]
-    stat, sys = (_part(table.errors(kind), row_powers, view.rounding) for kind in ("stat", "sys"))
+    values = [
+        notation.input_text(estimate, digit, view.rounding, power)
+        for estimate, digit, power in zip(estimates, typed, row_powers, strict=True)
+    ]
+    stat, sys = (_part(table.errors(kind), places, row_powers) for kind in ("stat", "sys"))
     split = any(stat) and any(sys)
     signed = [("+" if pull >= 0.05 else "") + notation.sigma_text(pull) for pull in pulls]
-    several = not table.model and len(whole.parameters) > 1
+    several = any(whole.measures) or len(set(whole.subjects)) > 1
     fields = [
         Field("measurement", table.labels, numeric=False),
-        Field("quantity", table.quantities if several else (), numeric=False),
+        Field("measures" if any(whole.measures) else "quantity", table.subjects if several else (), False),
         Field("group", table.groups, numeric=False, spare=1),
-        Field("x", [] if table.x is None else texts("exact", table.x.tolist())),
-        Field(titled("value", table.unit), values),
+        *_positions(table),
+        Field(titled("value", data_unit(whole)), values),
         Field("stat", stat if split else (), spare=3),
         Field("sys", sys if split else (), spare=3),
         Field("r", _r_cells(table), spare=2),
         Field("pull", ["" if np.isnan(pull) else text for pull, text in zip(pulls, signed, strict=True)]),
         Field("", ["excluded" if excluded else "" for excluded in table.excluded], numeric=False),
-        Field("note", table.notes if view.details or view.provenance else (), numeric=False, spare=4),
+        Field("note", () if view.brief else table.notes, numeric=False, spare=4),
     ]
     tones = dict.fromkeys(np.flatnonzero(np.abs(pulls) >= ALERT_PULL).tolist(), "alert")
     tones |= dict.fromkeys(np.flatnonzero(table.excluded).tolist(), "faint")
-    return Grid("Measurements", fields, note, tones=tones)
+    note += " These errors are one sigma." * (sigmas != 1)
+    return Grid("Measurements", fields, note.strip(), tones=tones, name="measurements")

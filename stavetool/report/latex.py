@@ -3,14 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from stavetool.notation import printable, to_tex
-from stavetool.report.document import Block, Grid, Heading, Sentences
-from stavetool.report.layout import Lane, fit, wrap
+from stavetool.report.document import INDENT, Block, Grid, Heading, Sentences
+from stavetool.report.layout import SizedField, fit, wrap
 
 LINE_CHARACTERS = 90
 CHARACTER_EMS = 0.52
 PAGE_LINES = 40
+FLOAT_CHARACTERS = 84  # of a small font, across an article's text
+MOST_FLOATS = 12
+_STRETCH = r"\renewcommand{\arraystretch}{1.2}"  # room for asymmetric errors
 
 # The file compiles by itself, and can also be \input: the kernel relaxes \@nodocument inside a document.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax \def\staveend{}\else
@@ -28,7 +32,6 @@ def _pairs(characters: str, commands: str, form: str) -> dict[str, str]:
 
 _SYMBOLS = {
     **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # or they would be options of \\ and \item
     **_pairs("\\~^<>|", "backslash asciitilde asciicircum less greater bar", r"\text{}{{}}"),
     **_pairs("ßæÆœŒøØłŁı§¶…©", "ss ae AE oe OE o O l L i S P ldots copyright", r"\{}{{}}"),
     **_pairs(
@@ -58,8 +61,10 @@ def _letter(character: str) -> str:
         return _SYMBOLS.get(character, character)
     plain = unicodedata.normalize("NFKD", character)
     if plain == character:
-        return rf"{{[}}U+{ord(character):04X}{{]}}\allowbreak{{}}"
+        return rf"[U+{ord(character):04X}]\allowbreak{{}}"
     shift = {"<super>": "^", "<sub>": "_"}.get(unicodedata.decomposition(character).split(" ")[0])
+    if shift and plain.isascii() and plain.isdigit():
+        return f"${shift}{{{plain}}}$"
     return rf"${shift}{{\mbox{{\scriptsize {_escape(plain)}}}}}$" if shift else _escape(plain)
 
 
@@ -72,65 +77,84 @@ def _escape(text: str) -> str:
             letters.append(
                 "{}-" if character == "-" and letters[-1:] in (["-"], ["{}-"]) else _letter(character)
             )
+    # One formula for χ² or for a unit's power, as it would be typed.
+    text = re.sub(r"(?<!\\)\$(\\[A-Za-z]+)\$\$([_^])\{(\d)\}\$", r"$\1\2\3$", "".join(letters))
+    text = re.sub(r"^[\[*]", r"{\g<0>}", text)  # or it would be an option of \\ or \item
     # A hash or a path has no space to break at.
-    return re.sub(r"(?<![\\A-Za-z])([0-9a-f]{16})(?=[0-9a-f]{16})", r"\1\\allowbreak{}", "".join(letters))
+    return re.sub(r"(?<![\\A-Za-z])([0-9a-f]{16})(?=[0-9a-f]{16})", r"\1\\allowbreak{}", text)
 
 
 def _row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _title(lane: Lane) -> str:
-    lines = [_escape(line) for line in wrap(lane.title, lane.width)]
-    side = "r" if lane.field.numeric else "l"
+def _title(column: SizedField) -> str:
+    lines = [_escape(line) for line in wrap(column.title, column.width)]
+    side = "r" if column.field.numeric else "l"
     return lines[0] if len(lines) == 1 else rf"\shortstack[{side}]{{" + r"\\".join(lines) + "}"
 
 
-def _alignment(lane: Lane) -> str:
-    if lane.field.numeric:
+def _alignment(column: SizedField) -> str:
+    if column.field.numeric:
         return "r"
-    return f"p{{{CHARACTER_EMS * lane.width:.1f}em}}" if lane.width < lane.content else "l"
+    return f"p{{{CHARACTER_EMS * column.width:.1f}em}}" if column.width < column.content else "l"
 
 
-def _cell(lane: Lane, row: int) -> str:
-    if lane.field.numeric:
-        return to_tex(lane.field.cells[row]) if lane.cells[row] else ""
-    text = _escape(lane.cells[row])
+def _cell(column: SizedField, row: int) -> str:
+    if column.field.numeric:
+        return to_tex(column.field.cells[row]) if column.cells[row] else ""
+    text = r"\quad " * column.cells[row].startswith(INDENT) + _escape(column.cells[row].strip())
     # Ragged on the right, but not by \raggedright, which would redefine the end of the row.
-    wrapped = lane.width < lane.content and text
+    wrapped = column.width < column.content and text
     return rf"\rightskip=0pt plus 1fil\relax\hspace{{0pt}}{text}" if wrapped else text
 
 
-def _tabulars(lanes: list[Lane]) -> list[str]:
+def _pages(columns: list[SizedField]) -> list[list[int]]:
     """A tabular cannot break across pages, so a long one is cut."""
-    pages: list[list[str]] = [[]]
+    pages: list[list[int]] = [[]]
     used = 0
-    for row in range(len(lanes[0].cells)):
-        height = max(-(-len(lane.cells[row]) // lane.width) for lane in lanes)
+    for row in range(len(columns[0].cells)):
+        height = max(-(-len(column.cells[row]) // column.width) for column in columns)
         if used + height > PAGE_LINES:
             pages.append([])
             used = 0
-        pages[-1].append(_row(_cell(lane, row) for lane in lanes))
+        pages[-1].append(row)
         used += height
-    opening = rf"\begin{{tabular}}{{{''.join(map(_alignment, lanes))}}}"
-    head = [
-        opening,
-        r"\hline\noalign{\smallskip}",
-        _row(map(_title, lanes)),
-        r"\hline\noalign{\smallskip}",
-    ]
+    return pages
+
+
+def _tabular(columns: list[SizedField], rows: list[int], rules: tuple[int, ...]) -> list[str]:
+    """With the columns lined up in the source too."""
+    cells = [list(map(_title, columns)), *([_cell(column, row) for column in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    head, *body = ("  " + _row(map(str.ljust, row, widths)) for row in cells)
+    lines = [rf"\begin{{tabular}}{{{''.join(map(_alignment, columns))}}}", r"  \hline\hline", head]
+    for row, text in zip(rows, body, strict=True):
+        lines += [r"  \hline", text] if row in rules or row == rows[0] else [text]
+    return [*lines, r"  \hline\hline", r"\end{tabular}"]
+
+
+def _tabulars(grid: Grid, characters: int) -> list[list[str]]:
     return [
-        "\n".join(
-            [
-                r"{\small\renewcommand{\arraystretch}{1.2}",
-                *head,
-                *rows,
-                r"\hline",
-                r"\end{tabular}\par}\smallskip",
-            ]
-        )
-        for rows in pages
+        _tabular(columns, rows, grid.rules) for columns in fit(grid, characters) for rows in _pages(columns)
     ]
+
+
+def floats(grids: Sequence[Grid], subject: str) -> str:
+    """Tables for a paper. One that is too wide or too long for a page is continued in another."""
+    texts: list[str] = []
+    for grid in grids:
+        # A paper has no reader to ask for a wider window, so no column is spare.
+        whole = replace(grid, fields=[replace(field, spare=0) for field in grid.fields])
+        title = ". ".join(filter(None, [subject.rstrip("."), grid.title]))
+        for part, tabular in enumerate(_tabulars(whole, FLOAT_CHARACTERS)):
+            caption = f"{title} (continued)." if part else f"{title}. {grid.note}".strip()
+            label = re.sub("[^a-z0-9]+", "-", grid.name) + (f"-{len(texts) + 1}" if texts else "")
+            lines = [r"\centering\small", rf"\caption{{{_escape(caption)}}}", rf"\label{{tab:{label}}}"]
+            lines += [r"\medskip", _STRETCH, *tabular]
+            texts.append("\n  ".join([r"\begin{table}[htbp]", *lines]) + "\n\\end{table}\n")
+    # LaTeX holds only so many floats at once.
+    return ("\n\\clearpage\n" if len(texts) > MOST_FLOATS else "\n").join(texts)
 
 
 def _paragraphs(block: Block) -> list[str]:
@@ -143,7 +167,8 @@ def _paragraphs(block: Block) -> list[str]:
     )
     match block:
         case Grid():
-            tables = [table for lanes in fit(block, LINE_CHARACTERS) for table in _tabulars(lanes)]
+            parts = _tabulars(block, LINE_CHARACTERS)
+            tables = ["\n".join([rf"{{\small{_STRETCH}", *lines, r"\par}\smallskip"]) for lines in parts]
             return [title, *tables, _escape(block.note)]
         case Sentences():
             items = [rf"\item {_escape(item)}" for item in block.items]

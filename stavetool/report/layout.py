@@ -45,7 +45,7 @@ def _aligned(cells: list[str]) -> list[str]:
 
 
 @dataclass(eq=False)
-class Lane:
+class SizedField:
     """A field and the width that it gets."""
 
     field: Field
@@ -59,37 +59,37 @@ class Lane:
         return max(word, self.content if self.field.numeric else min(self.content, text_width))
 
 
-def _lane(field: Field) -> Lane:
+def _sized(field: Field) -> SizedField:
     cells = [shorten(printable(cell), LONGEST_TEXT) for cell in field.cells]
     cells = _aligned(cells) if field.numeric and not field.ragged else cells
     title, content = printable(field.title), max(map(cell_len, cells))
-    return Lane(field, title, cells, content, max(content, cell_len(title)))
+    return SizedField(field, title, cells, content, max(content, cell_len(title)))
 
 
-def _needed(lanes: list[Lane], text_width: int) -> int:
-    return sum(lane.least(text_width) + GAP for lane in lanes) - GAP
+def _needed(columns: list[SizedField], text_width: int) -> int:
+    return sum(column.least(text_width) + GAP for column in columns) - GAP
 
 
-def _squeezed(lanes: list[Lane], width: int) -> list[Lane]:
+def _squeezed(columns: list[SizedField], width: int) -> list[SizedField]:
     """Take room from titles that are wider than their cells, and then from the widest text."""
-    lanes = [Lane(**vars(lane)) for lane in lanes]
-    while sum(lane.width + GAP for lane in lanes) - GAP > width:
-        slack = [lane for lane in lanes if lane.width > lane.least(TIGHT_TEXT // 2)]
+    columns = [SizedField(**vars(column)) for column in columns]
+    while sum(column.width + GAP for column in columns) - GAP > width:
+        slack = [column for column in columns if column.width > column.least(TIGHT_TEXT // 2)]
         if not slack:
             break
-        max(slack, key=lambda lane: (lane.width > lane.content, lane.width)).width -= 1
-    return lanes
+        max(slack, key=lambda column: (column.width > column.content, column.width)).width -= 1
+    return columns
 
 
-def fit(grid: Grid, width: int) -> list[list[Lane]]:
+def fit(grid: Grid, width: int) -> list[list[SizedField]]:
     """The grid as one or more tables. Each starts with the grid's key columns."""
-    lanes = [_lane(field) for field in grid.filled]
-    while _needed(lanes, EASY_TEXT) > width and (rank := max(lane.field.spare for lane in lanes)):
-        lanes = [lane for lane in lanes if lane.field.spare < rank]
-    keys = lanes[: grid.keys]
+    columns = [_sized(field) for field in grid.filled]
+    while _needed(columns, EASY_TEXT) > width and (rank := max(column.field.spare for column in columns)):
+        columns = [column for column in columns if column.field.spare < rank]
+    keys = columns[: grid.keys]
     parts = [list(keys)]
-    for lane in lanes[grid.keys :]:
-        if len(parts[-1]) > len(keys) and _needed([*parts[-1], lane], TIGHT_TEXT) > width:
+    for column in columns[grid.keys :]:
+        if len(parts[-1]) > len(keys) and _needed([*parts[-1], column], TIGHT_TEXT) > width:
             parts.append(list(keys))
-        parts[-1].append(lane)
+        parts[-1].append(column)
     return [_squeezed(part, width) for part in parts]

@@ -1,7 +1,7 @@
 """Any listing as a grid of text."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stavetool import notation
@@ -10,6 +10,7 @@ from stavetool.results import Column, Estimate, Listing
 from stavetool.table import AVERAGE
 
 CUT_ROWS = 15
+TENSE = 3.0  # sigmas, from which a node or a data set is highlighted
 
 _WRITERS: dict[str, Callable[[Any], str]] = {
     "text": str,
@@ -62,9 +63,11 @@ def _percentage(fraction: float, error: float) -> str:
     return f"{notation.fixed(100 * fraction, place)} ± {notation.fixed(100 * error, place)}%"
 
 
-def listing_grid(listing: Listing, view: View, owner: str = "") -> Grid:
-    """A column `X_error` merges with `X`. A long listing is cut to its first rows."""
-    rows, note = listing.rows, listing.note
+def listing_grid(
+    listing: Listing, view: View, owner: str = "", methods: Mapping[str, str] | None = None
+) -> Grid:
+    """A column `X_error` merges with `X`. A long listing is cut to its first rows. `methods` renames them."""
+    rows, note, methods = listing.rows, listing.note, methods or {}
     if len(rows) > view.most_rows:
         rows = rows[: max(CUT_ROWS, view.most_rows // 3)]
         note = f"The first {len(rows)} of {len(listing.rows):,} rows; JSON has them all. {note}"
@@ -77,9 +80,18 @@ def listing_grid(listing: Listing, view: View, owner: str = "") -> Grid:
             continue
         if errors := cells.get(f"{column.key}_error"):
             written = _with_errors(column, own, errors, view.rounding)
+        elif (column.key, column.kind) == ("value", "estimate"):  # an input
+            power = notation.common_power(filter(None, own))
+            written = [notation.input_text(e, math.nan, view.rounding, power) if e else "" for e in own]
+        elif column.key == "method":
+            written = [methods.get(name, name) for name in texts("text", own)]
         else:
             written = texts(column.kind, own, view.rounding)
         spare = int(column.kind == "probability" and "significance" in cells)  # the two say the same
-        fields.append(Field(column.title, written, numeric=column.kind != "text", spare=spare))
+        title = methods.get(column.title, column.title) if column.title == column.key else column.title
+        fields.append(Field(title, written, numeric=column.kind != "text", spare=spare))
     keys = next((index for index, field in enumerate(fields) if field.numeric), 1)
-    return Grid(f"{owner}: {listing.title}" if owner else listing.title, fields, note.strip(), max(keys, 1))
+    sigmas = cells.get("significance", []) if listing.key in ("nodes", "data_sets") else []
+    tones = {row: "alert" for row, size in enumerate(sigmas) if size is not None and size >= TENSE}
+    title = f"{methods.get(owner, owner)}: {listing.title}" if owner else listing.title
+    return Grid(title, fields, note.strip(), max(keys, 1), tones, listing.key)

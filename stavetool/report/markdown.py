@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from stavetool.notation import printable
 from stavetool.report.chart import chart_lines
-from stavetool.report.document import Block, Chart, Grid, Heading, Sentences
+from stavetool.report.document import INDENT, Block, Chart, Grid, Heading, Sentences
 
 # Markup anywhere; the starts of emoji codes and bare links; and what opens a list at the start of a line.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|$&~#@]|:(?=//|[\w+-]+:)|(?<=www)\.|^[-+=]")
@@ -14,6 +14,10 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 def _escape(text: str) -> str:
     return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).strip()))
+
+
+def _label(text: str) -> str:
+    return "&emsp;" * text.startswith(INDENT) + _escape(text)
 
 
 def _row(cells: Iterable[str]) -> str:
@@ -27,7 +31,7 @@ def _paragraphs(block: Block) -> list[str]:
     match block:
         case Grid():
             fields = block.filled
-            columns = [field.cells if field.numeric else map(_escape, field.cells) for field in fields]
+            columns = [field.cells if field.numeric else map(_label, field.cells) for field in fields]
             head = [[_escape(f.title) for f in fields], ["--:" if f.numeric else ":--" for f in fields]]
             return [title, "\n".join(map(_row, [*head, *zip(*columns, strict=True)])), _escape(block.note)]
         case Sentences():

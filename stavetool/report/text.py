@@ -1,14 +1,14 @@
 """A report for the terminal."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from rich.style import Style
 
 from stavetool.notation import printable
 from stavetool.report.chart import chart_lines
 from stavetool.report.document import Block, Chart, Grid, Heading, Sentences
-from stavetool.report.layout import GAP, Lane, fit, pad, wrap
+from stavetool.report.layout import GAP, SizedField, fit, pad, wrap
 
 NARROWEST = 40
 WIDEST_PROSE = 100
@@ -23,28 +23,33 @@ def _prose(text: str, width: int, tone: str = "", bullet: str = "") -> Lines:
             yield (" " * len(bullet) if index else bullet) + line, tone
 
 
-def _rows(lanes: list[Lane], rows: Sequence[Sequence[str]], tones: dict[int, str]) -> Lines:
+def _rows(columns: list[SizedField], rows: Sequence[Sequence[str]], tones: dict[int, str]) -> Lines:
     """A long label runs on beside the following rows, if they have no label of their own."""
     label: list[str] = []
     for index, cells in enumerate(rows):
-        first, *rest = (wrap(cell, lane.width) for lane, cell in zip(lanes, cells, strict=True))
+        first, *rest = (wrap(cell, column.width) for column, cell in zip(columns, cells, strict=True))
         label = first if cells[0] else label
         continued = index + 1 < len(rows) and not rows[index + 1][0]
         height = max([1, *map(len, rest)]) if continued else len(label)
         for parts in zip_longest(label[:height], *rest, fillvalue=""):
-            padded = (pad(part, lane.width + GAP) for lane, part in zip(lanes, parts, strict=True))
+            padded = (pad(part, column.width + GAP) for column, part in zip(columns, parts, strict=True))
             yield "".join(padded).rstrip(), tones.get(index, "")
         label = label[height:]
 
 
 def _grid(grid: Grid, width: int) -> Lines:
     yield from _prose(grid.title, width, "title")
-    for number, lanes in enumerate(fit(grid, width)):
+    for number, columns in enumerate(fit(grid, width)):
         if number:
             yield "", ""
-        head = [[lane.title for lane in lanes], ["─" * lane.width for lane in lanes]]
-        yield from _rows(lanes, head, {1: "faint"})
-        yield from _rows(lanes, list(zip(*(lane.cells for lane in lanes), strict=True)), grid.tones)
+        head = [[column.title for column in columns], ["─" * column.width for column in columns]]
+        yield from _rows(columns, head, {1: "faint"})
+        rows = list(zip(*(column.cells for column in columns), strict=True))
+        for start, stop in pairwise([0, *grid.rules, len(rows)]):
+            yield from _rows(columns, head[1:] if start else [], {0: "faint"})
+            yield from _rows(
+                columns, rows[start:stop], {row - start: tone for row, tone in grid.tones.items()}
+            )
     yield from _prose(grid.note, width, "faint")
 
 
