@@ -1,14 +1,13 @@
 """The Python API: the command's options as keywords."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from stavetool import combiners
 from stavetool.errors import InputError
 from stavetool.options import Options
 from stavetool.results import Analysis, Result
-from stavetool.table import Constraint, Parameter, Prior, Table, suggestion
+from stavetool.table import Constraint, Parameter, Prior, Table
 
 
 def _checked(table: Table) -> Table:
@@ -22,33 +21,30 @@ def _checked(table: Table) -> Table:
     return table
 
 
-def with_model(table: Table, model: str, *parameters: Parameter) -> Table:
-    """The same points with a formula to fit. Parameters that are not described start at 1."""
-    from stavetool.formula import FormulaError, parse
+def with_model(table: Table, model: str | Callable[..., Any], *parameters: Parameter) -> Table:
+    """The same measurements with a curve to fit to those that have an x or other predictors.
 
-    if not isinstance(model, str):
-        raise TypeError("a model is a formula as text, such as 'a + b*x'")
-    if table.x is None:
-        raise table.refusal("a model needs an x for every measurement")
-    try:
-        names = parse(model).parameters
-    except FormulaError as error:
-        raise InputError(f"model, column {error.column}: {error}") from None
-    described = {parameter.name: parameter for parameter in parameters}
-    if unknown := sorted(set(described) - set(names)):
-        raise InputError(f"the model has no parameter {unknown[0]!r}{suggestion(unknown[0], names)}")
-    return replace(
-        table,
-        model=model,
-        quantities=("",) * len(table),
-        parameters=tuple(described.get(name, Parameter(name)) for name in names),
-    )
+    `model` is a formula, or a function whose arguments are x, the names in `at`, and the parameters.
+    A function's numeric defaults are starts. `parameters` gives starts, bounds, constraints and priors;
+    the others keep what the table says of them, or else start at 1.
+
+        table = with_model(load("decay.csv"), lambda x, a, tau=2: a * np.exp(-x / tau), Parameter("a", min=0))
+    """
+    from stavetool.read.modelling import remodelled
+
+    if not isinstance(model, str) and not callable(model):
+        raise TypeError("a model is a formula as text, such as 'a + b*x', or a function f(x, a, b)")
+    return remodelled(_checked(table), model, parameters)
 
 
 def combine(table: Table, method: str = "gvm", **options: Any) -> Result:
     """One method's result for an average or a fit.
 
+    `method` is chi2, pdg, random, gvm, gmm, bayes or a plug-in. `options` are the command's long options:
+    cl, r, interval, toys, seed, criterion, components, membership, tolerance, asymmetric, tau and exclude.
     Raises InputError for bad input or options, and FitError if the fit does not converge.
+
+        result = combine(load("wmass.yaml"), "gvm", r=0.3, cl="95%")
     """
     if "predict" in options:
         raise InputError("a Result holds no predictions; use analyse(table, method, predict=...).listings")
@@ -63,7 +59,13 @@ def analyse(
     figures: bool = False,
     **options: Any,
 ) -> Analysis:
-    """Several methods side by side, with the pulls, findings and comparisons that the report shows."""
+    """Several methods side by side, with the pulls, findings and comparisons that the report shows.
+
+    `methods` are by default chi2, pdg, gvm and gmm. `details` adds weights, error breakdowns and
+    leave-one-out results, and `figures` what the plots need. `options` are as for `combine`, with predict.
+
+        analysis = analyse(load("wmass.yaml"), ["chi2", "gvm"], details=True, r=0.3)
+    """
     from stavetool.studies import analysis
 
     names = combiners.resolve([methods] if isinstance(methods, str) else methods)

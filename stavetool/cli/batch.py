@@ -9,15 +9,16 @@ from stavetool.cli.diagnostics import as_stave_error
 from stavetool.cli.output import guard_outputs
 from stavetool.cli.progress import ProgressBar
 from stavetool.read import Document, read_documents
+from stavetool.read.yaml.document import Overrides
 from stavetool.studies.executor import ordered_map
 
 T = TypeVar("T")
 
 
 class Batch:
-    def __init__(self, paths: tuple[str, ...], model: str | None, outputs: list[str | None]) -> None:
+    def __init__(self, paths: tuple[str, ...], given: Overrides, outputs: list[str | None]) -> None:
         guard_outputs(outputs, paths)
-        documents = read_documents(paths, model, as_stave_error)
+        documents = read_documents(paths, given.model, as_stave_error, given.columns)
         first = list(islice(documents, 2))
         # What standard input includes is known only now that it has been read.
         self._documents = (_guarded(document, outputs) for document in chain(first, documents))

@@ -9,11 +9,12 @@ from stavetool.cli import shared_options as shared
 from stavetool.cli.batch import Batch
 from stavetool.cli.combine import failures
 from stavetool.cli.diagnostics import as_stave_error, exit_code, show
+from stavetool.cli.loading import overrides
 from stavetool.cli.output import emit
 from stavetool.cli.progress import ProgressBar
 from stavetool.combiners import resolve
 from stavetool.errors import InputError
-from stavetool.options import Options
+from stavetool.options import PARSERS, Options
 from stavetool.read import Document, numbers
 from stavetool.read.importers.writing import comment, listed
 from stavetool.read.slips import likely_slips
@@ -85,7 +86,7 @@ def _pinned(verdicts: list[Verdict], several: bool) -> str:
 @shared.format_option(tuple(WRITERS), "[default: by the name given to -o, or else text]")
 @shared.output_option()
 @shared.method_option("chi2 for --min-p; chi2,pdg,gvm,gmm for --pin")
-@shared.model_option()
+@shared.reading_options()
 @shared.setting_options()
 @shared.worker_options()
 def command(
@@ -98,7 +99,6 @@ def command(
     format: str | None,
     output: str | None,
     methods: tuple[str, ...],
-    model: str | None,
     jobs: int | None,
     scheduler: str | None,
     **settings: Any,
@@ -111,13 +111,13 @@ def command(
         raise InputError("--pin prints YAML; leave out --format")
     format = format or _FORMAT_OF.get((output or "").lower().rpartition(".")[2], "text")
     options = shared.parse_settings(settings)
-    typed = {name: list(text) if isinstance(text, tuple) else text for name, text in settings.items() if text}
+    typed = {name: list(text) if isinstance(text, tuple) else text for name, text in settings.items() if text and name in PARSERS}
     thresholds = (
         _threshold("--min-p", min_p, 1, "0.01"),
         _threshold("--max-pull", max_pull, float("inf"), "3"),
     )
     methods = resolve(methods if methods or pin else ["chi2"])
-    batch = Batch(paths, model, [output])
+    batch = Batch(paths, overrides(settings), [output])
     verdicts = []
     with ProgressBar() as bar:
         options = options if batch.several else replace(options, progress=bar)

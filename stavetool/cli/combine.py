@@ -9,6 +9,7 @@ import click
 from stavetool.cli import shared_options as shared
 from stavetool.cli.batch import Batch
 from stavetool.cli.diagnostics import as_stave_error, exit_code, show
+from stavetool.cli.loading import overrides
 from stavetool.cli.output import choose_format, emit, plot_suffix, screen
 from stavetool.cli.progress import ProgressBar
 from stavetool.cli.samples import samples_file
@@ -67,9 +68,10 @@ class Job:
     def _analyse(self, table: Table, outcome: Outcome) -> None:
         if table.model and not self.fitting:
             raise table.refusal("this file has a model; use `stave fit`")
-        if self.fitting and not table.model:
+        either = bool(table.measures or table.slopes or table.relations or table.derived)
+        if self.fitting and not table.model and not either:
             raise table.refusal("there is no model; add one, give --model, or use `stave combine` to average")
-        if table.x is not None and not self.fitting:
+        if table.x is not None and not self.fitting and not either and len(table.parameters) == 1:
             message = "an average takes no notice of x; for a curve, use `stave fit --model`"
             outcome.diagnostics.append(Diagnostic(message, table.place, "warning"))
         if not self.several:
@@ -121,13 +123,12 @@ def _run(
     samples: str | None,
     jobs: int | None,
     scheduler: str | None,
-    model: str | None = None,
     **settings: Any,
 ) -> int:
     options, format = shared.parse_settings(settings), choose_format(format, output)
     methods = resolve(methods or ([*resolve([]), "bayes"] if samples else []))
     suffix, plot_kind = plot_suffix(plot) if plot else "", _plot_kind(plot_kind, plot)
-    batch = Batch(paths, model, [output, plot, samples])
+    batch = Batch(paths, overrides(settings), [output, plot, samples])
     if batch.several and (plot or samples):
         raise InputError(
             "--plot and --samples take one combination; for a batch's figures use -o report.html"
@@ -185,6 +186,7 @@ def _arguments(*, without: tuple[str, ...]) -> Callable[[shared.F], shared.F]:
 
 
 @click.command("combine")
+@shared.reading_options(models=False)
 @_arguments(without=("predict",))
 def command(paths: tuple[str, ...], **given: Any) -> None:
     """Average one or several quantities, with every method side by side.
@@ -195,7 +197,7 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
 
 
 @click.command("fit")
-@shared.model_option()
+@shared.reading_options()
 @_arguments(without=())
 def fit(paths: tuple[str, ...], **given: Any) -> None:
     """Fit a model to measurements, with every method side by side.

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from stavetool.cli import shared_options as shared
-from stavetool.cli.loading import load_one
+from stavetool.cli.loading import load_one, overrides
 from stavetool.cli.output import choose_format, emit, guard_outputs, plot_suffix, screen
 from stavetool.cli.progress import ProgressBar
 from stavetool.combiners import resolve
@@ -16,7 +16,7 @@ from stavetool.errors import InputError
 from stavetool.options import PARSERS, parse_r
 from stavetool.plot import save_scan
 from stavetool.report import render_study
-from stavetool.studies.scan import correlation_knob, error_knob, r_knob, scan
+from stavetool.studies.scan import between_groups_knob, correlation_knob, error_knob, r_knob, scan
 
 STEPS = 11
 MOST_STEPS = 1_000
@@ -60,10 +60,11 @@ def _number(text: str) -> float:
 @click.option(
     "--correlation", metavar="SOURCE", help="Scan this source's correlation, by default from 0 to 1."
 )
+@click.option("--between-groups", is_flag=True, help="With --correlation, leave those within a group alone.")
 @click.option("--error", metavar="NAME", help="Scan this measurement's total error, in the file's unit.")
 @click.option("--range", "span", metavar="A:B", help="The values to scan: A:B, A:B:N or a list A,B,C.")
 @click.option("--steps", type=click.IntRange(2, MOST_STEPS), metavar="N", help=f"Points.  [default: {STEPS}]")
-@shared.model_option()
+@shared.reading_options()
 @shared.method_option()
 @shared.setting_options(without=("r", "predict"))
 @shared.report_options()
@@ -74,6 +75,7 @@ def command(path: str, **given: Any) -> None:
     \b
     stave scan g2.yaml --r 0:0.6
     stave scan top.yaml --correlation JES --range 0:1
+    stave scan top.yaml --correlation JES --between-groups
     stave scan wmass.yaml --error CDF-II --range 0.01:0.03 --plot scan.png
     """
     r, source, correlation, error, span, steps, output, plot = (
@@ -84,18 +86,22 @@ def command(path: str, **given: Any) -> None:
         raise InputError(
             "a scan varies one thing; give one of --r A:B (with --source), --correlation and --error"
         )
+    if given["between_groups"] and correlation is None:
+        raise InputError("--between-groups narrows a scan of a correlation; add --correlation SOURCE")
     if against_r and r is not None and span is not None:
         raise InputError("--r and --range both give the values to scan; keep one")
     options = shared.parse_settings(given | {"r": None if against_r else r})
     format, methods = choose_format(given["format"], output), resolve(given["methods"])
     suffix = plot_suffix(plot) if plot else ""
     guard_outputs([output, plot], [path])
-    table = load_one(path, given["model"])
+    table = load_one(path, overrides(given))
     applied = options.apply(table)
     if against_r:
         knob = r_knob(applied, source)
+    elif correlation is None:
+        knob = error_knob(applied, error)
     else:
-        knob = error_knob(applied, error) if correlation is None else correlation_knob(applied, correlation)
+        knob = (between_groups_knob if given["between_groups"] else correlation_knob)(applied, correlation)
     if against_r and r is not None:
         settings = _settings("--r", r, steps, parse_r)
     elif span is not None:

@@ -113,8 +113,18 @@ def worker_options() -> Callable[[F], F]:
     )
 
 
-def model_option() -> Callable[[F], F]:
-    """Passes `model`."""
-    return click.option(
+def reading_options(*, models: bool = True) -> Callable[[F], F]:
+    """Passes `model`, `function` and `columns`, for `loading.overrides`."""
+    model = click.option(
         "--model", metavar="EXPR", help="A formula in x, such as 'a + b*x', in place of the file's."
     )
+    function = click.option(
+        "--function", metavar="FILE.py:NAME", help="A Python function f(x, a, b) as the model."
+    )
+    columns = click.option(
+        "--columns",
+        metavar="KEY=COLUMN,...",
+        multiple=True,
+        help="Pick a sheet's columns by heading or number, as in x=z,value=mb,stat=5.",
+    )
+    return stacked(model, function, columns) if models else columns

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from stavetool.cli import shared_options as shared
-from stavetool.cli.loading import load_one
+from stavetool.cli.loading import load_one, overrides
 from stavetool.cli.output import choose_format, emit, guard_outputs, plot_suffix, screen
 from stavetool.cli.progress import ProgressBar
 from stavetool.combiners import resolve
@@ -44,7 +44,7 @@ from stavetool.studies.toy_study import INNER_TOYS, TRUTHS, toy_study
     metavar="N",
     help=f"Toys that calibrate gvm within each pseudo-experiment.  [default: {INNER_TOYS}]",
 )
-@shared.model_option()
+@shared.reading_options()
 @shared.method_option()
 @shared.setting_options(without=("toys", "predict"))
 @shared.report_options()
@@ -66,7 +66,7 @@ def command(path: str, **given: Any) -> None:
     options, format = shared.parse_settings(given), choose_format(given["format"], output)
     suffix = plot_suffix(plot) if plot else ""
     guard_outputs([output, plot], [path])
-    table, workers = load_one(path, given["model"]), {name: given[name] for name in ("jobs", "scheduler")}
+    table, workers = load_one(path, overrides(given)), {name: given[name] for name in ("jobs", "scheduler")}
     with ProgressBar() as bar:
         options = replace(options, progress=bar)
         if given["p_value"]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from stavetool.errors import Diagnostic, InputError, Place
 from stavetool.options import parse_r
@@ -30,7 +30,25 @@ OTHER_WORDS = {
     **dict.fromkeys(("data", "points", "inputs"), "measurements"),
     **dict.fromkeys(("label", "experiment"), "name"),
     **dict.fromkeys(("comment", "comments", "remark", "remarks", "source", "reference"), "note"),
+    **dict.fromkeys(("dx", "ex", "xerr", "x_err", "sigma_x"), "x_error"),
+    **dict.fromkeys(("formula", "expression"), "measures"),
 }
+
+
+class Shifts(NamedTuple):
+    """How far a measurement moves as a source goes up and down by one sigma."""
+
+    up: float
+    down: float
+    relative: bool = False
+    signed: bool = False  # typed as {up, down}, so that any signs are meant
+
+    @classmethod
+    def of(cls, size: Size) -> "Shifts":
+        """A negative `plus` reverses the direction."""
+        if math.copysign(1, size.plus) < 0:
+            return cls(-size.minus, -size.plus, size.relative)
+        return cls(size.plus, -size.minus, size.relative)
 
 
 def standard_key(text: str) -> str:
@@ -152,6 +170,14 @@ class Reader:
     def number(self, node: Node | None) -> float | None:
         return self.parsed(node, numbers.number)
 
+    def named_numbers(self, node: Node | None, what: str) -> dict[str, tuple[Scalar, float]]:
+        """A mapping of names, in their own letter case, to numbers."""
+        found = {}
+        for name, (key, given) in self.entries(node, what, str.strip).items():
+            if not (isinstance(given, Scalar) and given.null) and (number := self.number(given)) is not None:
+                found[name] = key, number
+        return found
+
     def r(self, node: Node | None) -> float | None:
         return self.parsed(node, _r)
 
@@ -165,18 +191,36 @@ class Reader:
         if isinstance(node, Sequence):
             self.error(node, "a list is no uncertainty; write {plus: a, minus: b}, or name the parts of sys")
             return None
-        sides = self.fields(node, "an uncertainty", ("plus", "minus"))
-        if len(sides) < 2:
-            self.error(node, "an asymmetric uncertainty needs both sides; write {plus: 0.2, minus: 0.1}")
-        plus, minus = (self.parsed(sides.get(side), numbers.uncertainty) for side in ("plus", "minus"))
-        if plus is None or minus is None:
+        if (sides := self._sides(node, "plus", "minus", "{plus: 0.2, minus: 0.1}")) is None:
             return None
-        if plus.relative != minus.relative and plus.plus and minus.plus:
+        plus, minus, relative = sides
+        if plus < 0 and minus < 0:
+            mend = "for shifts of the same sign, write {up: ..., down: ...}"
+            self.error(node, f"plus and minus are both negative, so they are not an error's two sides; {mend}")
+            return None
+        if math.copysign(1, plus) < 0:  # the source's upward shift lowers the value
+            return Size(-abs(minus), -plus, relative)
+        return Size(plus, abs(minus), relative)
+
+    def shifts(self, node: Node) -> Shifts | None:
+        """An uncertainty in any form of `size`, or {up, down}."""
+        keys = node.items[::2] if isinstance(node, Mapping) else ()
+        if keys and any(isinstance(key, Scalar) and standard_key(key.text) in ("up", "down") for key in keys):
+            sides = self._sides(node, "up", "down", "{up: 0.2, down: -0.1}")
+            return sides and Shifts(*sides, signed=True)
+        return (size := self.size(node)) and Shifts.of(size)
+
+    def _sides(self, node: Node, upper: str, lower: str, example: str) -> tuple[float, float, bool] | None:
+        """Two signed numbers, and whether they are percentages."""
+        sides = self.fields(node, "an uncertainty", (upper, lower))
+        if len(sides) < 2:
+            self.error(node, f"an asymmetric uncertainty needs both sides; write {example}")
+        first, second = (self.parsed(sides.get(side), numbers.uncertainty) for side in (upper, lower))
+        if first is None or second is None:
+            return None
+        if first.relative != second.relative and first.plus and second.plus:
             self.error(node, "one side is a percentage and the other is not; write both the same way")
-        relative = (plus if plus.plus else minus).relative
-        if math.copysign(1, plus.plus) < 0:  # the source's upward shift lowers the value
-            return Size(-minus.minus, plus.minus, relative)
-        return Size(plus.plus, minus.minus, relative)
+        return first.plus, second.plus, (first if first.plus else second).relative
 
     def include(self, node: Node) -> tuple[File, Self] | None:
         """The file at a path relative to this one, and a reader for it."""

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,12 @@ from pathlib import Path
 from stavetool.errors import Diagnostic, InputError, Place, StaveError
 from stavetool.read.fields import Reader
 from stavetool.read.files import STDIN, File, read_file
+from stavetool.read.functions import Model
 from stavetool.read.nodes import parse_yaml, split_documents
 from stavetool.read.sheets import delimited
-from stavetool.read.sheets.headings import find_header
-from stavetool.read.yaml.document import Document, read_document
+from stavetool.read.yaml.document import Document, Overrides, read_document
+from stavetool.read.yaml.foreign import refuse_foreign
+from stavetool.read.yaml.repeats import summarised
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -21,7 +24,7 @@ Explain = Callable[[Exception, Place], StaveError]
 
 
 def read_documents(
-    paths: Iterable[str], model: str | None = None, explain: Explain | None = None
+    paths: Iterable[str], model: Model | None = None, explain: Explain | None = None, columns: Mapping[str, str] | None = None
 ) -> Iterator[Document]:
     """Every combination under `paths`, in order. A faulty one is yielded too, with its diagnostics.
 
@@ -32,7 +35,7 @@ def read_documents(
         if not files:
             yield _refused(path, "the folder holds no YAML, CSV or TSV file; check the path")
         for file in files:
-            yield from _documents(file, model, explain)
+            yield from _documents(file, Overrides(model, columns), explain)
 
 
 def files_in(folder: str) -> list[str]:
@@ -43,46 +46,40 @@ def files_in(folder: str) -> list[str]:
         found += [
             Path(parent, name)
             for name in names
-            if name.lower().endswith(YAML_SUFFIXES + delimited.SUFFIXES) and not name.startswith((".", "~$"))
+            if not name.startswith((".", "~$"))
+            and (name.lower().endswith(YAML_SUFFIXES) or delimited.belongs_in_batch(os.path.join(parent, name)))
         ]
     included = included_files(str(path) for path in found if path.suffix.lower() in YAML_SUFFIXES)
     return [str(path) for path in sorted(found) if os.path.realpath(path) not in included]
 
 
 def included_files(paths: Iterable[str]) -> set[str]:
-    """The real paths of the matrices and sheets that these files name."""
-    included: set[str] = set()
+    """The real paths of the matrices, sheets and documents that these files name."""
+    named: dict[str, set[str]] = defaultdict(set)
     for path in filter(os.path.isfile, paths):
         with suppress(Exception):  # reported when its turn comes
-            if re.search(r"file['\"]?\s*:", read_file(path).text, re.IGNORECASE):
-                for document in _documents(path, None, lambda error, place: StaveError()):
-                    included.update(map(os.path.realpath, document.included))
-    return included
+            if re.search(r"(file|include)['\"]?\s*:", read_file(path).text, re.IGNORECASE):
+                for document in _documents(path, Overrides(), lambda error, place: StaveError()):
+                    named[os.path.realpath(path)].update(map(os.path.realpath, document.included))
+    # Files in a cycle stay in the batch, so that it is reported.
+    return {other for path, others in named.items() for other in others if path not in named.get(other, ())}
 
 
 def _refused(path: str, message: str) -> Document:
     return Document(path, diagnostics=(Diagnostic(message, Place(path)),))
 
 
-def _is_sheet(file: File) -> bool:
-    name = file.name.lower()
-    if name.endswith((*YAML_SUFFIXES, ".json", *delimited.SUFFIXES)):
-        return name.endswith(delimited.SUFFIXES)
-    is_yaml = re.search(r"measurements['\"]?\s*:\s*($|[\[{#&])", file.text, re.IGNORECASE | re.MULTILINE)
-    return not is_yaml and find_header(file.text) is not None
-
-
-def _sheet(file: File, model: str | None) -> Document:
+def _sheet(file: File, given: Overrides) -> Document:
     reader = Reader(file.name)
-    sheet = delimited.read_sheet(reader, file.text)
+    sheet = delimited.read_sheet(reader, file.text, columns=given.columns, predictors=given.names, bulk=True)
     if sheet.rows:
-        return read_document(reader, file, sheet.root, frozenset(), model)
-    return Document(file.name, diagnostics=tuple(reader.problems))
+        return read_document(reader, file, sheet.root, frozenset(), given, sheet.bulk)
+    return Document(file.name, diagnostics=summarised(reader.problems))
 
 
-def _yaml(file: File, text: str, line: int, model: str | None) -> Document | None:
+def _yaml(file: File, text: str, line: int, given: Overrides) -> Document | None:
     root, aliased = parse_yaml(text, file.name, line)
-    return None if root is None else read_document(Reader(file.name), file, root, aliased, model)
+    return None if root is None else read_document(Reader(file.name), file, root, aliased, given)
 
 
 def _failed(error: Exception, place: Place, explain: Explain | None) -> Document:
@@ -93,14 +90,15 @@ def _failed(error: Exception, place: Place, explain: Explain | None) -> Document
     return Document(place.path, diagnostics=explain(error, place).diagnostics)
 
 
-def _documents(path: str, model: str | None, explain: Explain | None) -> Iterator[Document]:
+def _documents(path: str, given: Overrides, explain: Explain | None) -> Iterator[Document]:
     parts: list[tuple[int, Callable[[], Document | None]]]
     try:
         file = read_file(path)
-        if _is_sheet(file):
-            parts = [(0, partial(_sheet, file, model))]
+        refuse_foreign(file)
+        if delimited.is_sheet(file, picked=bool(given.columns)):
+            parts = [(0, partial(_sheet, file, given))]
         else:
-            parts = [(n, partial(_yaml, file, text, n, model)) for text, n in split_documents(file.text)]
+            parts = [(n, partial(_yaml, file, text, n, given)) for text, n in split_documents(file.text)]
     except Exception as error:
         yield _failed(error, Place(path), explain)
         return

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stavetool import notation
+from stavetool.blocks import is_one_nuisance, members_of, split_postfit_sources, with_between
 from stavetool.errors import InputError
 from stavetool.model.effects import validate
 from stavetool.options import Options
@@ -74,8 +75,37 @@ def _with_correlation(table: Table, rho: float, name: str) -> Table:
             blocks.append(Block(block.rows, np.where(np.eye(len(given)), 1.0, rho * np.sign(given))))
         else:
             blocks.append(Block(block.rows, rho))
-    changed = replace(source, blocks=tuple(blocks) if rho else (), assumption=f"{rho:g}")
-    return replace(table, sources=tuple(changed if other is source else other for other in table.sources))
+    return _swapped(table, replace(source, blocks=tuple(blocks) if rho else (), assumption=f"{rho:g}"))
+
+
+def _swapped(table: Table, changed: Source) -> Table:
+    if any(changed.name in link[:2] for link in table.source_correlations) and not is_one_nuisance(changed):
+        raise table.refusal(f"source_correlations needs {changed.name!r} to be fully correlated")
+    sources = tuple(changed if source.name == changed.name else source for source in table.sources)
+    return split_postfit_sources(replace(table, sources=sources))
+
+
+def _with_between(table: Table, rho: float, name: str) -> Table:
+    source = _source(table, name)
+    try:
+        blocks = with_between(source.rows, source.blocks, table.groups, rho)
+    except ValueError as error:
+        raise table.refusal(str(error)) from None
+    blocks.sort(key=lambda block: int(block.rows[0]))
+    return _swapped(table, replace(source, blocks=tuple(blocks), assumption=f"{rho:g} between groups"))
+
+
+def between_groups_knob(table: Table, name: str) -> Knob:
+    """One correlation for every pair from different groups. A row without a group is its own."""
+    source = _source(table, name)
+    rows = source.rows[~table.excluded[source.rows]]
+    members = members_of(rows, table.groups)
+    if not members or len(members) + len(rows) - sum(map(len, members.values())) < 2:
+        mend = "give the measurements their groups, or leave out --between-groups"
+        raise table.refusal(f"{name!r} affects fewer than two groups; {mend}")
+    title, turn = f"correlation of {name} between groups", partial(_with_between, name=name)
+    note = f"The correlations of {name} within each group stay as in the file."
+    return Knob("correlation", title, turn, TENTHS, -1, 1, name, note=note)
 
 
 def correlation_knob(table: Table, name: str) -> Knob:
@@ -133,9 +163,8 @@ class _Point:
 
 
 def _run(table: Table, knob: Knob, methods: Sequence[str], options: Options, setting: float) -> list[_Point]:
-    changed = knob.turn(table, setting)
     try:
-        validate(changed)
+        validate(changed := knob.turn(table, setting))
     except InputError as error:
         return [_Point(setting, None, error.diagnostics[0].message, impossible=True) for _ in methods]
     analysis = analyse(changed, methods, options)

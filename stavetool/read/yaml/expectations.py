@@ -15,12 +15,13 @@ OF_A_PARAMETER = ("value", "minus", "plus", "error", "pieces")
 OF_THE_FIT = ("statistic", "dof", "p_value", "significance")
 
 
-def read_expectations(reader: Reader, node: Node | None, free: tuple[str, ...]) -> tuple[Expectation, ...]:
+def read_expectations(reader: Reader, node: Node | None, free: tuple[str, ...], reported: tuple[str, ...]) -> tuple[Expectation, ...]:
+    """`reported` has the derived quantities too."""
     entries = [node] if isinstance(node, Mapping) else reader.items(node, "expect")
-    return tuple(_expectation(reader, entry, free) for entry in entries)
+    return tuple(_expectation(reader, entry, free, reported) for entry in entries)
 
 
-def _expectation(reader: Reader, node: Node, free: tuple[str, ...]) -> Expectation:
+def _expectation(reader: Reader, node: Node, free: tuple[str, ...], reported: tuple[str, ...]) -> Expectation:
     fields = {name: value for name, (_, value) in reader.entries(node, "an expectation").items()}
     fields |= {
         name: value for name, (_, value) in reader.entries(fields.pop("details", None), "details").items()
@@ -28,7 +29,7 @@ def _expectation(reader: Reader, node: Node, free: tuple[str, ...]) -> Expectati
     method = reader.text(fields.get("method"))
     if not method and isinstance(node, Mapping):
         reader.error(node, "this expectation names no method; add one, as in `method: chi2`")
-    parameter = reader.parsed(fields.get("parameter"), lambda text: parameter_named(text, free))
+    parameter = reader.parsed(fields.get("parameter"), lambda text: parameter_named(text, reported))
     if "parameter" not in fields and len(free) > 1 and fields.keys() & OF_A_PARAMETER:
         reader.error(node, f"there are several parameters; say which one, as in `parameter: {free[0]}`")
     within = reader.parsed(fields.get("within"), _margin)

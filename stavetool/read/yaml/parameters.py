@@ -1,53 +1,30 @@
-"""The `model`, `parameters` and `reference` keys."""
+"""The `parameters` and `reference` keys."""
 
 import math
-import re
+from dataclasses import replace
 
+import numpy as np
+
+from stavetool.errors import Diagnostic
 from stavetool.read import numbers
 from stavetool.read.fields import Reader, unknown_key
+from stavetool.read.matrices import ROUNDING, read_matrix
 from stavetool.read.nodes import Mapping, Node, Scalar, Sequence
 from stavetool.read.numbers import shown
-from stavetool.table import Constraint, Parameter, Prior, Reference, suggestion
+from stavetool.read.yaml.correlations import level
+from stavetool.read.yaml.formulas import model_parameters as model_parameters
+from stavetool.read.yaml.parts import Part
+from stavetool.read.yaml.patterns import fits, patterns_among
+from stavetool.read.yaml.subjects import Subjects
+from stavetool.table import Constraint, Floats, JointReference, Parameter, Prior, Reference, suggestion
+
+Prediction = Reference | JointReference | None
 
 KEYS = ("start", "fixed", "min", "max", "constraint", "prior")
 CONSTRAINT_KEYS = ("value", "error", "r")
 REFERENCE_KEYS = ("name", "value", "error", "parameter", "quantity")
+JOINT_KEYS = ("name", "values", "correlation")
 PRIORS = {"normal": "[mean, sd]", "exponential": "tau", "uniform": "[a, b]", "log-uniform": "[a, b]"}
-
-
-def model_parameters(reader: Reader, node: Scalar) -> tuple[str, ...] | None:
-    """The names in a model, or None if it is not a valid formula."""
-    from stavetool.formula import FormulaError, parse
-
-    try:
-        formula = parse(node.text)
-    except FormulaError as error:
-        # A quotation mark shifts the formula by one; --model has no line, so its message gives the column.
-        at = Scalar("", node.line, node.column + node.quoted + error.column - 1)
-        reader.error(at, f"in the model{'' if node.line else f', at column {error.column}'}: {error}")
-        return None
-    if "x" not in formula.postfix:
-        _question_constant(reader, node, formula.parameters)
-    if re.search(r"\be\s*(\^|\*\*)", node.text):
-        reader.warn(node, "e is a parameter here, not 2.718; for the exponential, write exp(...)")
-    return formula.parameters
-
-
-def _question_constant(reader: Reader, node: Scalar, names: tuple[str, ...]) -> None:
-    """A model without x is legal, but beyond a plain constant it is seldom meant."""
-    cause = "x never appears in the model"
-    joined = [name for name in names if re.fullmatch(r"\w+x\d?|x\w+", name)]
-    name = min(joined, key=len, default="")
-    short = 0 < len(name) <= 3  # flux and xsec are words
-    if "X" in names:
-        reader.error(node, "the model has X but no x; the position is x, in lower case")
-    elif name and (short or len(names) > 1):
-        product = re.sub(r"(?<=.)x(?=\d?$)", "*x", name) if name[0] != "x" else f"x*{name[1:]}"
-        product = re.sub(r"(?<![^*])x\*?(\d)$", r"x^\1", product)
-        report = reader.error if short and len(names) > 1 else reader.warn
-        report(node, f"{cause}, as {shown(name)} is read as one parameter; did you mean {shown(product)}?")
-    elif len(names) > 1:
-        reader.warn(node, f"{cause}, so it is the same at every point; call the position x")
 
 
 def parameter_named(text: str, names: tuple[str, ...]) -> str:
@@ -60,18 +37,64 @@ def parameter_named(text: str, names: tuple[str, ...]) -> str:
     return found[0]
 
 
-def read_parameters(
-    reader: Reader, node: Node | None, names: tuple[str, ...], *, others_allowed: bool = False
-) -> tuple[Parameter, ...]:
+def read_parameters(top: Part, subjects: Subjects, *, others_allowed: bool) -> tuple[Parameter, ...]:
+    """`others_allowed` is for a model that replaces the file's own, and may lack some of its parameters."""
     described: dict[str, Parameter] = {}
-    for typed, (key, given) in reader.entries(node, "parameters", str.strip).items():
-        if others_allowed and typed.lower() not in map(str.lower, names):
+    for part in top.walk():
+        lenient = others_allowed or (part is not top and "model" in part.fields and "model" in top.fields)
+        for name, parameter in _described(part, subjects, lenient).items():
+            kept = described.setdefault(name, parameter)
+            settled = kept.place is not None and kept.place.path == top.reader.path
+            if not settled and replace(kept, place=parameter.place, start=parameter.start) != parameter:
+                cause = f"{kept.place} describes {shown(name)} in another way"
+                message = f"{cause}; describe it under parameters in the including file"
+                part.reader.problems.append(Diagnostic(message, parameter.place))
+    for name in subjects.unmeasured:
+        given = described.get(name, Parameter(name))
+        if given.fixed is None and not given.constraint and any(name in f.names for f in subjects.derived.values()):
+            formula, message = subjects.unmeasured_problem(name)
+            if others_allowed:
+                formula.reader.warn(formula.node, f"the model has no {shown(name)}, so this is not used")
+                subjects.drop_derived(name)
+            else:
+                formula.error(message)
+    needed = subjects.reach(subjects.derived)
+    names = [name for name in subjects.names if name not in subjects.unmeasured or name in needed]
+    return tuple(started(described.get(name) or Parameter(name), subjects.starts.get(name)) for name in names)
+
+
+def started(parameter: Parameter, default: float | None) -> Parameter:
+    """With a function's default as its start, unless it has a better one."""
+    usable = default is not None and math.isfinite(default) and parameter.min <= default <= parameter.max
+    return replace(parameter, start=default) if usable and parameter.start is None else parameter
+
+
+def _described(part: Part, subjects: Subjects, lenient: bool) -> dict[str, Parameter]:
+    reader, names = part.reader, subjects.names
+    entries = reader.entries(part.fields.get("parameters"), "parameters", str.strip)
+    lowered = {name.lower() for name in names}
+    patterns = patterns_among([typed for typed in entries if typed.lower() not in lowered], names)
+    described: dict[str, Parameter] = {}
+    for typed, (key, given) in entries.items():
+        if typed in patterns:
+            continue
+        if typed not in names and (typed in subjects.derived or typed in subjects.predictors):
+            kind = "derived" if typed in subjects.derived else "a predictor"
+            reader.error(key, f"{shown(typed)} is {kind}, so it is no parameter; remove it here")
+        elif lenient and typed.lower() not in lowered:
             reader.warn(key, f"the model has no parameter {shown(typed)}, so this is not used")
         elif (name := reader.parsed(key, lambda text: parameter_named(text, names))) in described:
             reader.error(key, f"{shown(typed)} is given twice; keep one")
         elif name is not None:
             described[name] = _parameter(reader, name, key, given)
-    return tuple(described.get(name) or Parameter(name) for name in names)
+    for pattern in patterns:
+        general = _parameter(reader, pattern, *entries[pattern])
+        fitting = [name for name in names if fits(name, pattern)]
+        if not (fitting := fitting or [name for name in names if fits(name.lower(), pattern.lower())]):
+            report = reader.warn if lenient else reader.error
+            report(entries[pattern][0], f"no parameter fits {shown(pattern)}; correct it or remove it")
+        described = {name: replace(general, name=name) for name in fitting} | described
+    return described
 
 
 def _parameter(reader: Reader, name: str, key: Scalar, node: Node) -> Parameter:
@@ -172,7 +195,10 @@ def _prior(reader: Reader, node: Node) -> Prior:
     return Prior()
 
 
-def read_reference(reader: Reader, node: Node, free: tuple[str, ...]) -> Reference | None:
+def read_reference(reader: Reader, node: Node, free: tuple[str, ...], reported: tuple[str, ...]) -> Prediction:
+    """`reported` has the derived quantities too."""
+    if isinstance(node, Mapping) and "values" in reader.entries(node, "reference"):
+        return _joint_reference(reader, reader.fields(node, "reference", JOINT_KEYS), node, reported)
     fields = _control(reader, node, "reference", REFERENCE_KEYS)
     measured = _value_and_errors(reader, node, fields)
     named = fields.get("parameter") or fields.get("quantity")
@@ -180,8 +206,36 @@ def read_reference(reader: Reader, node: Node, free: tuple[str, ...]) -> Referen
         reader.error(node, "parameter and quantity mean the same here; keep one")
     if named is None and len(free) > 1:
         reader.error(node, f"there are several parameters; say which one, as in `parameter: {free[0]}`")
-    parameter = reader.parsed(named, lambda text: parameter_named(text, free)) if named else free[0]
+    parameter = reader.parsed(named, lambda text: parameter_named(text, reported)) if named else free[0]
     if measured is None or parameter is None:
         return None
     name, (value, minus, plus) = reader.text(fields.get("name")) or "reference", measured
     return Reference(name, value, plus, parameter, None if minus == plus else minus)
+
+
+def _joint_reference(reader: Reader, fields: dict[str, Node], node: Node, names: tuple[str, ...]) -> Prediction:
+    name, parts = reader.text(fields.get("name")) or "reference", dict[str, Reference]()
+    entries = reader.entries(fields.get("values"), "values", str.strip)
+    for key, given in entries.values():
+        parameter = reader.parsed(key, lambda text: parameter_named(text, names))
+        measured = _value_and_errors(reader, given, _control(reader, given, "a prediction", ("value", "error")))
+        if parameter in parts:
+            reader.error(key, f"{shown(key.text)} is given twice; keep one")
+        elif parameter is not None and measured is not None:
+            value, minus, plus = measured
+            parts[parameter] = Reference(name, value, plus, parameter, None if minus == plus else minus)
+    if not entries:
+        reader.error(node, f"there are no values; write, say, values: {{{names[0]}: 0.299(3)}}")
+    if not entries or len(parts) < len(entries):
+        return None
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    rho: Floats | None = np.eye(len(parts))
+    if isinstance(stated := fields.get("correlation"), Scalar):
+        rho = np.where(np.eye(len(parts), dtype=bool), 1.0, reader.parsed(stated, level) or 0.0)
+    elif stated is not None:
+        matrix = read_matrix(reader, stated, list(entries))
+        rho = matrix.correlation(np.arange(len(parts))) if matrix else None
+    if rho is not None and np.linalg.eigvalsh(rho)[0] < -ROUNDING:
+        reader.error(stated or node, "these correlations are not positive semi-definite; weaken them")
+    return None if rho is None else JointReference(name, tuple(parts.values()), rho)

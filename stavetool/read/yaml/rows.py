@@ -1,15 +1,24 @@
 """The `measurements` list → columns."""
 
 import math
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+import numpy as np
 
 from stavetool.errors import Place
 from stavetool.read import numbers
-from stavetool.read.fields import Reader
+from stavetool.read.fields import Reader, Shifts
 from stavetool.read.nodes import Mapping, Node, Scalar
-from stavetool.read.numbers import Size, shown
+from stavetool.read.numbers import shown
+from stavetool.read.sheets.bulk import Bulk
+from stavetool.read.yaml import positions
+from stavetool.read.yaml.uses import Uses
+from stavetool.table import MAX_R, Floats, Indices
 
-KEYS = ("value", "stat", "sys", "error", "r", "group", "name", "note", "quantity", "x", "exclude")
+KEYS: tuple[str, ...] = ("value", "stat", "sys", "error", "r", "group", "name", "note", "quantity", "exclude")
+KEYS += (*positions.KEYS, "measures", "theory", "slopes", "k", "dof", "variance")
 UNNAMED_SOURCES = ("stat", "sys", "error")
 _KNOWN = dict.fromkeys(KEYS)
 _SIDES = (
@@ -23,38 +32,31 @@ _SIDES = (
 )
 
 
-@dataclass
-class Uses:
-    """The measurements that quote one source."""
-
-    name: str
-    rows: list[int] = field(default_factory=list)
-    sizes: list[Size] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
-
-
 class Rows:
     """Every row takes a place in each column, even a faulty one, so that matrices still line up."""
 
-    def __init__(self, reader: Reader, nodes: list[Node], unit: str) -> None:
-        self.reader, self.nodes, self.unit = reader, nodes, unit
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.unit = reader, ""  # those of the file that was read last
+        self.readers: list[Reader] = []
+        self.nodes: list[Node] = []
         self.values: list[float] = []
         self.typed_values: list[Node | None] = []
+        self.exact_values: list[Decimal | None] = []
         self.names: list[str] = []
         self.groups: list[str] = []
         self.notes: list[str] = []
         self.quantities: list[str] = []
-        self.x: list[float | None] = []
-        self.r: list[float | None] = []
+        self.r: list[float] = []
         self.excluded: list[bool] = []
+        self.positions = positions.Positions()
+        self.measures: dict[int, Scalar] = {}
+        self.theory: dict[int, float] = {}
+        self.slopes: dict[str, list[tuple[Indices, Floats]]] = {}  # by parameter: some rows, and theirs
         self.uses: dict[str, Uses] = {}  # by the source's name in lower case
-        # Rows already reported, which would only give follow-on errors.
-        self.faulty = {row for row, node in enumerate(nodes) if node in reader.incomplete}
-        for row, node in enumerate(nodes):
-            before = len(reader.problems)
-            self._read(row, node)
-            if len(reader.problems) > before and any(p.severity == "error" for p in reader.problems[before:]):
-                self.faulty.add(row)
+        self.faulty: set[int] = set()  # rows already reported, which would only give follow-on errors
+        self._typed_sizes: dict[str, tuple[list[int], list[Shifts], list[Node]]] = {}
+        self._typed_slopes: dict[str, dict[int, float]] = {}
+        self._k = 1.0
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -63,53 +65,111 @@ class Rows:
         return shown(self.names[row]) if self.names[row] else f"measurement {row + 1}"
 
     def places(self) -> tuple[Place, ...]:
-        return tuple(map(self.reader.place, self.nodes))
+        return tuple(map(Reader.place, self.readers, self.nodes))
 
     def error(self, row: int, message: str) -> None:
         if row not in self.faulty:
-            self.reader.error(self.nodes[row], message)
+            self.readers[row].error(self.nodes[row], message)
 
-    def _read(self, row: int, node: Node) -> None:
+    def uses_of(self, source: str) -> Uses:
+        return self.uses.get(source.lower()) or self.uses.setdefault(source.lower(), Uses(source))
+
+    def read(
+        self, reader: Reader, nodes: list[Node], bulk: Iterable[Bulk], *, unit: str, r: float, group: str
+    ) -> None:
+        """Add one file's rows. `r` and `group` are for those that give none."""
+        self.reader, self.unit, start = reader, unit, len(self)
+        self.nodes += nodes
+        self.readers += [reader] * len(nodes)
+        for row, node in enumerate(nodes, start):
+            before = len(reader.problems)
+            self._read(row, node, r, group)
+            if node in reader.incomplete or any(p.severity == "error" for p in reader.problems[before:]):
+                self.faulty.add(row)
+        for name, (rows, sizes, cells) in self._typed_sizes.items():
+            self.uses[name].add(np.array(rows), np.array(list(zip(*sizes, strict=True)), float), cells)
+        for name, slopes in self._typed_slopes.items():
+            self.slopes.setdefault(name, []).append((np.array([*slopes]), np.array([*slopes.values()])))
+        self._typed_sizes, self._typed_slopes = {}, {}
+        for column in bulk:
+            given = np.flatnonzero(column.values)
+            if column.key == "slopes":
+                self.slopes.setdefault(column.name, []).append((start + given, column.values[given]))
+            else:
+                first = column.cell(int(given[0]) if len(given) else 0)
+                self.uses_of(column.name).add_symmetric(start + given, column.values[given], first)
+
+    def _read(self, row: int, node: Node, r: float, group: str) -> None:
         reader, before = self.reader, len(self.reader.problems)
         fields = {"value": node} if isinstance(node, Scalar) else reader.fields(node, "a measurement", _KNOWN)
         get = fields.get
         if "value" not in fields and len(reader.problems) == before:
             reader.error(node, "this measurement has no value; add one, or remove the row")
+        self._k = self._coverage_factor(fields) if "k" in fields else 1.0
         self.typed_values.append(get("value"))
-        self.values.append(self._value(row, get("value")))
+        self.exact_values.append(value := self._value(row, get("value")))
+        self.values.append(math.nan if value is None else float(value))
         self.names.append(reader.text(get("name")))
-        self.groups.append(reader.text(get("group")))
+        self.groups.append(reader.text(get("group")) or group)
         self.notes.append(reader.text(get("note")))
         self.quantities.append(reader.text(get("quantity")))
-        self.x.append(reader.number(fields["x"]) if "x" in fields else None)
-        self.r.append(reader.r(fields["r"]) if "r" in fields else None)
+        own_r = self._r(fields) if "r" in fields or "dof" in fields else None
+        self.r.append(r if own_r is None else own_r)
         self.excluded.append(reader.flag(get("exclude")))
+        self.positions.read(reader, row, fields)
+        self._prediction(row, fields)
         for source in UNNAMED_SOURCES:
             if source in fields:
                 given = fields[source]
                 if source == "sys" and isinstance(given, Mapping):
                     self._systematics(row, given)
                 else:
-                    self._use(row, source, reader.size(given), given)
+                    self._use(row, source, reader.shifts(given), given)
+        if "variance" in fields:
+            if "error" in fields:
+                reader.error(fields["variance"], "variance is the square of error; keep one of the two")
+            elif (error := reader.parsed(fields["variance"], _root)) is not None:
+                self._use(row, "error", Shifts(error, -error), fields["variance"])
 
-    def _value(self, row: int, node: Node | None) -> float:
+    def _coverage_factor(self, fields: dict[str, Node]) -> float:
+        value = fields.get("value")
+        if isinstance(value, Scalar) and re.search(r"\bk\s*=", value.text):
+            self.reader.error(fields["k"], "k is given twice, here and in the value; keep one")
+        return self.reader.parsed(fields["k"], _positive_k) or 1.0
+
+    def _r(self, fields: dict[str, Node]) -> float | None:
+        if "r" in fields and "dof" in fields:
+            self.reader.error(fields["dof"], "dof sets r, which is given too; keep one of the two")
+        return self.reader.r(fields["r"]) if "r" in fields else self.reader.parsed(fields["dof"], _r_of_dof)
+
+    def _prediction(self, row: int, fields: dict[str, Node]) -> None:
+        reader = self.reader
+        if "measures" in fields and reader.text(node := fields["measures"]) and isinstance(node, Scalar):
+            self.measures[row] = node
+        if "theory" in fields and (theory := reader.number(fields["theory"])) is not None:
+            self.theory[row] = theory
+        if "slopes" in fields:
+            for name, (_, slope) in reader.named_numbers(fields["slopes"], "slopes").items():
+                self._typed_slopes.setdefault(name, {})[row] = slope
+
+    def _value(self, row: int, node: Node | None) -> Decimal | None:
         if isinstance(node, Scalar):
             try:
-                if math.isfinite(value := float(node.text)):
-                    return value
-            except ValueError:
+                if math.isfinite(float(node.text)):
+                    return Decimal(node.text)
+            except (ValueError, ArithmeticError):
                 pass
         quoted = self.reader.parsed(node, lambda text: numbers.quoted_result(text, self.unit))
         if quoted is None or node is None:
-            return math.nan
+            return None
         for source, size in quoted.sizes.items():
-            self._use(row, source, size, node)
-        return float(quoted.value)
+            self._use(row, source, Shifts.of(size), node)
+        return quoted.value
 
     def _systematics(self, row: int, node: Mapping) -> None:
         entries = self.reader.entries(node, "sys")
-        if "plus" in entries or "minus" in entries:
-            self._use(row, "sys", self.reader.size(node), node)
+        if "plus" in entries or "minus" in entries or entries.keys() == {"up", "down"}:
+            self._use(row, "sys", self.reader.shifts(node), node)
             return
         for upper, lower in _SIDES:
             if upper in entries and lower in entries:
@@ -119,7 +179,7 @@ class Rows:
             if name in ("stat", "error"):
                 self.reader.error(key, f"{name} is not a systematic; move it out of sys, or rename it")
             elif not (isinstance(given, Scalar) and given.null):
-                self._use(row, name if name == "sys" else key.text.strip(), self.reader.size(given), given)
+                self._use(row, name if name == "sys" else key.text.strip(), self.reader.shifts(given), given)
 
     def _question_percent(self, row: int, node: Node) -> None:
         value = self.typed_values[row]
@@ -129,15 +189,37 @@ class Rows:
         else:
             self.reader.warn(node, f"this is a percentage of the value, not percentage points; {mend}")
 
-    def _use(self, row: int, source: str, size: Size | None, node: Node) -> None:
+    def _use(self, row: int, source: str, size: Shifts | None, node: Node) -> None:
         if size is None:
             return
         if size.relative and self.unit == "%":
             self._question_percent(row, node)
-        uses = self.uses.get(source.lower()) or self.uses.setdefault(source.lower(), Uses(source))
-        if uses.rows and uses.rows[-1] == row:
+        if (typed := self._typed_sizes.get(source.lower())) is None:
+            typed = self._typed_sizes[self.uses_of(source).name.lower()] = [], [], []
+        rows, sizes, nodes = typed
+        if rows and rows[-1] == row:
             self.reader.error(node, f"{shown(source)} is given twice, here and in the value; keep one")
         else:
-            uses.rows.append(row)
-            uses.sizes.append(size)
-            uses.nodes.append(node)
+            rows.append(row)
+            sizes.append(size if self._k == 1 else size._replace(up=size.up / self._k, down=size.down / self._k))
+            nodes.append(node)
+
+
+def _positive_k(text: str) -> float:
+    if (k := numbers.number(text)) <= 0:
+        raise ValueError(f"the coverage factor k = {k:g} is not above 0; write, say, 2")
+    return k
+
+
+def _r_of_dof(text: str) -> float:
+    if text.strip().lower().lstrip("+.") in ("inf", "infinity", "infinite", "∞"):
+        return 0.0
+    if (dof := numbers.number(text)) < (least := 0.5 / MAX_R**2):
+        raise ValueError(f"dof = {dof:g} is too few degrees of freedom; give at least {least:g}, or inf")
+    return 1 / math.sqrt(2 * dof)
+
+
+def _root(text: str) -> float:
+    if (variance := numbers.number(text)) < 0:
+        raise ValueError("a variance cannot be negative; give the square of the error")
+    return math.sqrt(variance)

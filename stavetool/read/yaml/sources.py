@@ -1,45 +1,203 @@
-"""The `sources` declarations and the measurements' uncertainties → Sources."""
+"""The declarations of every file, and the measurements' uncertainties → Sources."""
 
+from collections.abc import Set
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from stavetool.read.fields import Entries, Reader
-from stavetool.read.matrices import read_matrix
-from stavetool.read.nodes import Mapping, Node, Scalar
+from stavetool.errors import Diagnostic
 from stavetool.read.numbers import shown
-from stavetool.read.yaml.correlations import matrix_blocks, read_correlation
-from stavetool.read.yaml.rows import UNNAMED_SOURCES, Rows, Uses
+from stavetool.read.yaml.correlations import Stated, by_levels, overlaid, read_correlation
+from stavetool.read.yaml.declarations import Declaration, Declarations
+from stavetool.read.yaml.groups import Groups, Pending
+from stavetool.read.yaml.parts import Part
+from stavetool.read.yaml.rows import UNNAMED_SOURCES, Rows
 from stavetool.read.yaml.spelling import meant_name, meant_part
-from stavetool.table import Block, Floats, Indices, Source, signed_shifts, suggestion
+from stavetool.read.yaml.uses import DOWN, RELATIVE, SIGNED, UP, Uses
+from stavetool.table import Floats, Indices, PostFit, Source, suggestion
 
-KEYS = ("correlation", "covariance", "r", "common_scale")
 MOST_COMPARED = 500  # names, as each is held against every other
 
 
-def read_sources(reader: Reader, node: Node | None, rows: Rows, default_r: float) -> tuple[Source, ...]:
-    """Every source that affects a measurement: stat, sys and error first, then the named ones."""
-    declared = reader.entries(node, "sources")
-    row_r = np.array([default_r if r is None else r for r in rows.r])
-    sources = []
-    for name in dict.fromkeys((*UNNAMED_SOURCES, *declared, *rows.uses)):
-        if name in declared:
-            sources.append(_declared(reader, name, *declared[name], rows, row_r))
-        elif uses := rows.uses.get(name):
-            affected, sizes = _sizes(uses)
-            if len(affected) > 1 and name not in UNNAMED_SOURCES:
-                rows.reader.error(uses.nodes[uses.rows.index(affected[1])], _undeclared(uses, list(declared)))
-            _refuse_negative(rows, uses, sizes)
-            r = np.zeros(len(affected)) if name == "stat" else row_r[affected]
-            place = rows.reader.place(uses.nodes[0])
-            source = Source(
-                uses.name, affected, *signed_shifts(sizes[0], sizes[1]), sizes[2] > 0, r, place=place
-            )
-            sources.append(replace(source, of="measured") if name in ("stat", "error") else source)
+def read_sources(top: Part, rows: Rows, linked: Set[str]) -> tuple[tuple[Source, ...], tuple[PostFit, ...]]:
+    """Every source that affects a measurement: stat, sys and error first, then the named ones.
+
+    `linked` are those in `source_correlations`, in lower case.
+    """
+    builder = _Builder(top, rows, linked)
+    names = dict.fromkeys((*UNNAMED_SOURCES, *builder.declared, *rows.uses))
+    sources = [source for name in names if name in rows.uses and (source := builder.source(name))]
+    builder.question_names()
     _refuse_split_totals(rows, sources)
-    _question_spellings(rows, declared)
-    return tuple(source for source in sources if len(source.rows))
+    return tuple(sources), tuple(builder.groups.postfits)
+
+
+class _Builder:
+    def __init__(self, top: Part, rows: Rows, linked: Set[str]) -> None:
+        self.top, self.rows, self.linked = top, rows, linked
+        self.row_r, self.groups = np.array(rows.r), Groups()
+        self.files = {part: Declarations(part, rows) for part in top.walk()}
+        self.declared = {n: d for file in self.files.values() for n, d in file.by_key.items()}
+        for name, declared in (self.declared | self.files[top].by_key).items():
+            if name in rows.uses and name not in UNNAMED_SOURCES:
+                rows.uses[name].name = declared.key.text
+        for part in self.files:
+            self.groups.read(part, rows)
+        for file in self.files.values():
+            file.settle(rows)
+        self.lone: list[str] = []  # named sources of which nothing is said
+
+    def source(self, name: str) -> Source | None:
+        rows, uses = self.rows, self.rows.uses[name]
+        kept = uses.sizes[[UP, DOWN]].any(axis=0)
+        for fitted in self.groups.fitted.get(name, ()):
+            kept |= np.isin(uses.rows, fitted.rows)  # even with no shift, the fit has constrained it
+        affected, sizes = uses.rows[kept], uses.sizes[:, kept]
+        pieces = self._pieces(self.top, name, affected)
+        if not len(affected):
+            return None
+        said = [(part, d) for part, file in self.files.items() if (d := file.of(name))]
+        stated = self._whole(name, affected, pieces, said)
+        if stated.assumption == "none" and name not in self.linked:
+            # `correlation: 0` keeps its signs, ready for the day when the number changes.
+            reversed_ = np.signbit(sizes[UP]) & (sizes[SIGNED] == 0)
+            for row in affected[reversed_ & (sizes[DOWN] > 0)].tolist() if stated.signless else ():
+                mend = "drop the sign, or state the source's correlation under sources"
+                rows.readers[row].error(uses.node(row), f"an uncorrelated error cannot be negative; {mend}")
+            sizes[[UP, DOWN]] = np.where(reversed_, sizes[[DOWN, UP]], sizes[[UP, DOWN]])
+        source = Source(
+            uses.name,
+            affected,
+            sizes[UP],
+            sizes[DOWN],
+            relative=sizes[RELATIVE] > 0,
+            r=self.row_r[affected],
+            blocks=tuple(sorted(stated.blocks, key=lambda block: int(block.rows[0]))),
+            assumption=stated.assumption,
+            place=said[0][1].place if said else stated.place,
+            category=next((declared.category for _, declared in said if declared.category), ""),
+        )
+        return self._described(source, said)
+
+    def _pieces(self, part: Part, name: str, affected: Indices) -> list[Stated]:
+        """What this file and those that it includes say of the source, for rows that do not overlap."""
+        rows, reader, own = self.rows, part.reader, part.among(affected)
+        pieces = [piece for child in part.children for piece in self._pieces(child, name, affected)]
+        declared = self.files[part].of(name)
+        if declared and declared.covariance:
+            pieces = [declared.covariance]
+        elif declared and declared.correlation:
+            pieces = [read_correlation(reader, declared.correlation, rows, part.scope, own, pieces)]
+        elif pieces and name not in UNNAMED_SOURCES and len(pieces[0].rows) < len(own):
+            pieces = self._joined(name, own, pieces)
+        local = []
+        for each in self.groups.statements.get((part, name), ()):
+            if isinstance(each, Pending):
+                members = np.intersect1d(each.members, own)
+                local.append(read_correlation(reader, each.node, rows, each.members, members))
+            else:
+                local.append(each)
+        if local and pieces:
+            inside = np.concatenate([each.rows for each in local])
+            if any(np.isin(piece.rows, inside).any() for piece in pieces):
+                return [overlaid(overlaid(pieces[0], pieces[1:]), local)]
+        return [piece for piece in pieces + local if len(piece.rows)]
+
+    def _joined(self, name: str, affected: Indices, pieces: list[Stated]) -> list[Stated]:
+        """Sources of the same name are one source, so what the included files agree on holds for all."""
+        first = pieces[0]
+        if first.levels and all(piece.levels == first.levels for piece in pieces):
+            return [replace(by_levels(self.rows, affected, *first.levels, first.place), signless=first.signless)]
+        if any(piece.levels and piece.levels[1] for piece in pieces):
+            words = " and ".join(dict.fromkeys(piece.assumption for piece in pieces))
+            cause = f"the included files give {shown(self.rows.uses[name].name)} different correlations, {words}"
+            self._report(f"{cause}; state the one to use under sources in the including file", pieces[-1])
+            return [Stated(affected, [], "full", first.place)]
+        return pieces
+
+    def _whole(
+        self, name: str, affected: Indices, pieces: list[Stated], said: list[tuple[Part, Declaration]]
+    ) -> Stated:
+        rows, uses, fitted = self.rows, self.rows.uses[name], self.groups.fitted.get(name, [])
+        first = int(affected[0])
+        place = pieces[0].place if pieces else rows.readers[first].place(uses.node(first))
+        unstated = Stated(affected, [], "none", place, signless=True)
+        stated = overlaid(unstated, pieces)
+        stated = pieces[0] if len(pieces) == 1 and len(pieces[0].rows) == len(affected) else stated
+        if name in UNNAMED_SOURCES:
+            return overlaid(stated, fitted)
+        if len(fitted) == 1 and len(fitted[0].rows) == len(affected) and not (pieces and len(affected) > 1):
+            return by_levels(rows, affected, 1.0, 1.0, place)
+        loose = len(affected) - sum(len(piece.rows) for piece in pieces)
+        if not pieces and not said:
+            self.lone.append(name)
+        if loose > 1 and said and not pieces and not fitted:
+            part, declared = said[0]
+            mend = "so none is assumed; add `correlation`"
+            part.reader.warn(declared.key, f"{shown(uses.name)} states no correlation, {mend}")
+        elif loose > 1:
+            row = int(affected[1])
+            rows.readers[row].error(uses.node(row), _undeclared(uses, list(self.declared)))
+        elif pieces and len(pieces) + loose > 1 and not all(piece.levels and said for piece in pieces):
+            cause = f"nothing says how {shown(uses.name)} is correlated between groups, so it is not"
+            mend = f"add {shown(uses.name)}: {{correlation: {{between: 0}}}} under sources, or another number"
+            rows.reader.problems.append(Diagnostic(f"{cause}; {mend}", place, "warning"))
+        elif len(affected) == 1 and stated.assumption not in ("none", "covariance") and not rows.faulty:
+            exact = self.files[self.top].by_key.get(name)
+            if exact and exact.correlation and name not in self.linked:
+                cause = f"only {rows.label(first)} uses the source {shown(uses.name)}, so it correlates nothing"
+                mend = "check its name in the other measurements, or make its correlation none"
+                self.top.reader.warn(exact.key, f"{cause}; {mend}")
+        return stated
+
+    def _described(self, source: Source, said: list[tuple[Part, Declaration]]) -> Source:
+        """With r, `of` and `common_scale`, each of which a file sets for its own rows only."""
+        size = len(source.rows)
+        r, common = source.r.copy(), np.zeros(size, bool)
+        measured = np.full(size, source.name in ("stat", "error"))
+        for part, _ in said:
+            measured[np.isin(source.rows, part.among(source.rows))] = False
+        for part, declared in reversed(said):
+            own = (part.start <= source.rows) & (source.rows < part.stop)
+            for column, given in ((r, declared.r), (common, declared.common_scale)):
+                column[own] = column[own] if given is None else given
+            measured[own] = measured[own] if declared.of is None else declared.of == "measured"
+        if common.any() and not common.all():
+            cause = f"only some of the files that use {shown(source.name)} give it a common_scale"
+            mend = "set it in the including file, or give each file's source its own name"
+            self.rows.reader.problems.append(Diagnostic(f"{cause}; {mend}", source.place))
+        source = replace(source, r=0 * r if source.name == "stat" else r, common_scale=bool(common.all()))
+        if measured.all():
+            return replace(source, of="measured")
+        if (settled := measured & source.relative).any():
+            values: Floats = np.array(self.rows.values)[source.rows]
+            values = abs(values) if source.assumption == "none" else values
+            return replace(source.scaled(np.where(settled, values, 1.0)), relative=source.relative & ~settled)
+        return source
+
+    def _report(self, message: str, stated: Stated) -> None:
+        self.rows.reader.problems.append(Diagnostic(message, stated.place))
+
+    def question_names(self) -> None:
+        """A source that is used once needs no declaration, so a mistyped name would pass for a new source."""
+        rows, known = self.rows, list(islice(self.declared, MOST_COMPARED))
+        lone = (name for name in self.lone if len(rows.uses[name].rows) == 1 and name not in self.linked)
+        for name in islice(lone, MOST_COMPARED):
+            uses, near = rows.uses[name], meant_name(name, known)
+            if near and near in rows.uses and uses.rows[0] in rows.uses[near].rows:
+                near = None  # the row quotes both, so they are two
+            if meant := (self.declared[near].key.text if near else meant_part(name)):
+                cause = f"{shown(uses.name)} is taken as a separate, uncorrelated systematic"
+                mend = f"did you mean {shown(meant)}? If not, declare it under sources with correlation none"
+                rows.readers[uses.rows[0]].warn(uses.nodes[0], f"{cause}; {mend}")
+        for (part, name), statements in self.groups.statements.items() if not rows.faulty else ():
+            for each in statements:
+                used = rows.uses[name].rows if name in rows.uses else []
+                if isinstance(each, Pending) and not np.isin(each.members, used).any():
+                    hint = "" if len(used) else suggestion(name[:40], islice(rows.uses, MOST_COMPARED))
+                    cause = f"no measurement of this group has the source {shown(each.key.text)}"
+                    part.reader.error(each.key, cause + (hint or "; name one that its rows have"))
 
 
 def _undeclared(uses: Uses, declared: list[str]) -> str:
@@ -50,108 +208,6 @@ def _undeclared(uses: Uses, declared: list[str]) -> str:
     if part := meant_part(uses.name):
         return f"{cause}; did you mean {part!r}?"
     return cause + (suggestion(uses.name[:40], declared[:200]) or mend)
-
-
-def _question_spellings(rows: Rows, declared: Entries) -> None:
-    """A source that is used once needs no declaration, so a mistyped name would pass for a new source."""
-    known = list(islice(declared, MOST_COMPARED))
-    lone = (
-        (name, uses)
-        for name, uses in rows.uses.items()
-        if len(uses.rows) == 1 and name not in declared and name not in UNNAMED_SOURCES
-    )
-    for name, uses in islice(lone, MOST_COMPARED):
-        near = meant_name(name, known)
-        if near and near in rows.uses and uses.rows[0] in rows.uses[near].rows:
-            near = None  # the row quotes both, so they are two
-        if meant := (declared[near][0].text if near else meant_part(name)):
-            cause = f"{shown(uses.name)} is taken as a separate, uncorrelated systematic"
-            mend = f"did you mean {shown(meant)}? If not, declare it under sources with correlation none"
-            rows.reader.warn(uses.nodes[0], f"{cause}; {mend}")
-
-
-def _sizes(uses: Uses) -> tuple[Indices, Floats]:
-    """The rows with a size other than zero, and their plus, minus and relative flags."""
-    sizes = np.array(list(zip(*uses.sizes, strict=True)), dtype=float).reshape(3, -1)
-    rows = np.array(uses.rows, dtype=np.intp)
-    if sizes[0].all():
-        return rows, sizes
-    kept = sizes[:2].any(axis=0)
-    return rows[kept], sizes[:, kept]
-
-
-def _refuse_negative(rows: Rows, uses: Uses, sizes: Floats) -> None:
-    if (sizes[0] < 0).any():
-        for size, node in zip(uses.sizes, uses.nodes, strict=True):
-            if size.plus < 0:
-                mend = "drop the sign, or state the source's correlation under sources"
-                rows.reader.error(node, f"an uncorrelated error cannot be negative; {mend}")
-
-
-def _declared(reader: Reader, name: str, key: Scalar, node: Node, rows: Rows, row_r: Floats) -> Source:
-    spelt = name if name in UNNAMED_SOURCES else key.text.strip()
-    entries: Entries = {"correlation": (key, node)}  # `lumi: full` is short for this
-    if isinstance(node, Mapping):
-        entries = reader.entries(node, "a source")
-    fields = reader.known(entries, KEYS)
-    uses = rows.uses.get(name) or Uses(spelt)
-    form = next((form for form in ("covariance", "correlation") if form in fields), None)
-    affected, sizes = _sizes(uses)
-    assumption, blocks = "none", list[Block]()
-    if form == "covariance":
-        if "correlation" in fields:
-            reader.error(key, "a covariance already holds the correlation; keep one of the two")
-        for given in uses.nodes:
-            rows.reader.error(given, f"the covariance of {shown(spelt)} already gives this size; remove it")
-        assumption, (affected, sizes, blocks) = "covariance", _covariance(reader, fields[form], rows)
-    elif form:
-        assumption, blocks = read_correlation(reader, fields[form], rows, affected)
-    elif len(affected) > 1 and name not in UNNAMED_SOURCES:
-        reader.warn(key, f"{shown(spelt)} states no correlation, so none is assumed; add `correlation`")
-    if assumption == "none":
-        # `correlation: 0` keeps its signs, ready for the day when the number changes.
-        if form is None or reader.text(fields[form]).lower() == "none":
-            _refuse_negative(rows, uses, sizes)
-        sizes = abs(sizes)
-    if not uses.rows and form != "covariance" and not rows.faulty:
-        hint = suggestion(spelt[:40], [each.name for each in rows.uses.values()][:200])
-        reader.warn(key, f"no measurement uses the source {shown(spelt)}{hint or '; use it or remove it'}")
-    elif len(affected) == 1 and form == "correlation" and assumption != "none" and not rows.faulty:
-        cause = (
-            f"only {rows.label(int(affected[0]))} uses the source {shown(spelt)}, so it correlates nothing"
-        )
-        reader.warn(key, f"{cause}; check its name in the other measurements, or make its correlation none")
-    r = reader.r(fields.get("r"))
-    if name == "stat":
-        if r:
-            reader.error(fields["r"], "stat is exactly known, so r never applies to it; remove r")
-        r = 0.0
-    return Source(
-        spelt,
-        affected,
-        *signed_shifts(sizes[0], sizes[1]),
-        relative=sizes[2] > 0,
-        r=row_r[affected] if r is None else np.full(len(affected), r),
-        blocks=tuple(blocks),
-        assumption=assumption,
-        common_scale=reader.flag(fields.get("common_scale")),
-        place=reader.place(entries[form][0] if form else key),
-    )
-
-
-def _covariance(reader: Reader, node: Node, rows: Rows) -> tuple[Indices, Floats, list[Block]]:
-    if (matrix := read_matrix(reader, node, rows.names)) is not None:
-        variances = matrix.entries.diagonal()
-        involved = matrix.entries.any(axis=0) | matrix.entries.any(axis=1)
-        impossible = np.flatnonzero(involved & (variances <= 0))
-        for row in impossible.tolist():
-            matrix.error(row, row, f"the variance in row {row + 1} is {variances[row]:g}; it must be above 0")
-        affected = np.flatnonzero(variances > 0)
-        scale = np.sqrt(variances[affected])
-        if not len(impossible) and (rho := matrix.correlation(affected, scale)) is not None:
-            return affected, np.array([scale, scale, 0 * scale]), matrix_blocks(affected, rho)
-    rows.faulty.update(range(len(rows)))
-    return np.zeros(0, np.intp), np.zeros((3, 0)), []
 
 
 def _refuse_split_totals(rows: Rows, sources: list[Source]) -> None:
