@@ -115,13 +115,17 @@ def _split(table: Table, source: Source) -> Table:
     else:
         names = {group: f"{source.name}:{group}" for group in members}
         parts = [_part(source, names[group], rows, len(table)) for group, rows in members.items()]
-    links = [(parts[i].name, parts[j].name, float(between[i, j])) for i, j in np.argwhere(np.triu(between, 1))]
+    links = [
+        (parts[i].name, parts[j].name, float(between[i, j])) for i, j in np.argwhere(np.triu(between, 1))
+    ]
     return replace(
         table,
         sources=tuple(new for old in table.sources for new in (parts if old is source else [old])),
         source_correlations=(*table.source_correlations, *links),
         postfits=tuple(
-            replace(fit, sources=tuple(names.get(fit.group, n) if n == source.name else n for n in fit.sources))
+            replace(
+                fit, sources=tuple(names.get(fit.group, n) if n == source.name else n for n in fit.sources)
+            )
             for fit in table.postfits
         ),
     )

@@ -111,7 +111,11 @@ def command(
         raise InputError("--pin prints YAML; leave out --format")
     format = format or _FORMAT_OF.get((output or "").lower().rpartition(".")[2], "text")
     options = shared.parse_settings(settings)
-    typed = {name: list(text) if isinstance(text, tuple) else text for name, text in settings.items() if text and name in PARSERS}
+    typed = {
+        name: list(text) if isinstance(text, tuple) else text
+        for name, text in settings.items()
+        if text and name in PARSERS
+    }
     thresholds = (
         _threshold("--min-p", min_p, 1, "0.01"),
         _threshold("--max-pull", max_pull, float("inf"), "3"),

@@ -113,11 +113,15 @@ def worker_options() -> Callable[[F], F]:
     )
 
 
-def reading_options(*, models: bool = True) -> Callable[[F], F]:
-    """Passes `model`, `function` and `columns`, for `loading.overrides`."""
-    model = click.option(
+def model_option() -> Callable[[F], F]:
+    """Passes `model`."""
+    return click.option(
         "--model", metavar="EXPR", help="A formula in x, such as 'a + b*x', in place of the file's."
     )
+
+
+def reading_options(*, models: bool = True) -> Callable[[F], F]:
+    """Passes `model`, `function` and `columns`, for `loading.overrides`."""
     function = click.option(
         "--function", metavar="FILE.py:NAME", help="A Python function f(x, a, b) as the model."
     )
@@ -127,4 +131,4 @@ def reading_options(*, models: bool = True) -> Callable[[F], F]:
         multiple=True,
         help="Pick a sheet's columns by heading or number, as in x=z,value=mb,stat=5.",
     )
-    return stacked(model, function, columns) if models else columns
+    return stacked(model_option(), function, columns) if models else columns

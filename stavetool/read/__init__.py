@@ -13,7 +13,10 @@ __all__ = ["Document", "load", "load_all", "read_documents"]
 
 
 def load_all(
-    path: str | os.PathLike[str], *, model: Model | None = None, columns: Mapping[str, str | int] | None = None
+    path: str | os.PathLike[str],
+    *,
+    model: Model | None = None,
+    columns: Mapping[str, str | int] | None = None,
 ) -> list[Table]:
     """Every combination in a file or a folder, with `model` and `columns` as for `load`.
 
@@ -31,7 +34,10 @@ def load_all(
 
 
 def load(
-    path: str | os.PathLike[str], *, model: Model | None = None, columns: Mapping[str, str | int] | None = None
+    path: str | os.PathLike[str],
+    *,
+    model: Model | None = None,
+    columns: Mapping[str, str | int] | None = None,
 ) -> Table:
     """The one combination in a YAML file or a sheet. Raises InputError with all that is wrong with it.
 

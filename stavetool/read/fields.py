@@ -196,7 +196,9 @@ class Reader:
         plus, minus, relative = sides
         if plus < 0 and minus < 0:
             mend = "for shifts of the same sign, write {up: ..., down: ...}"
-            self.error(node, f"plus and minus are both negative, so they are not an error's two sides; {mend}")
+            self.error(
+                node, f"plus and minus are both negative, so they are not an error's two sides; {mend}"
+            )
             return None
         if math.copysign(1, plus) < 0:  # the source's upward shift lowers the value
             return Size(-abs(minus), -plus, relative)

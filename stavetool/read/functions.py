@@ -88,7 +88,9 @@ def _loaded(path: str, folder: str, source: bytes, name: str) -> Function:
     try:
         exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
+        ]
         line, cause = lines[-1] if lines else 0, str(error)
         if isinstance(error, SyntaxError) and not lines:
             line, cause = error.lineno, error.msg

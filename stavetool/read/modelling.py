@@ -23,7 +23,7 @@ def remodelled(table: Table, model: Model, parameters: Iterable[Parameter]) -> T
     text, starts = _arguments(model, predictors)
     parts = {name: names_of(formula) for name, formula in table.derived.items()}
     measures = table.measures or ("",) * len(table)
-    placed = ~np.isnan(list(columns.values())).all(axis=0)
+    placed = np.isfinite(list(columns.values())).sum(axis=0)
     quantities = tuple("" if point else name for point, name in zip(placed, table.quantities, strict=True))
     points = np.array([not (name or formula) for name, formula in zip(quantities, measures, strict=True)])
     for name in expanded(starts, parts):
@@ -36,7 +36,9 @@ def remodelled(table: Table, model: Model, parameters: Iterable[Parameter]) -> T
     described = {parameter.name: parameter for parameter in table.parameters} | given
     known = {name for name, p in described.items() if p.fixed is not None or p.constraint}
     known.update(expanded(used, parts), predictors, parts)
-    derived = {name: each for name, each in table.derived.items() if known.issuperset(expanded([name], parts))}
+    derived = {
+        name: each for name, each in table.derived.items() if known.issuperset(expanded([name], parts))
+    }
     names = [n for n in expanded([*used, *derived], parts) if n not in predictors and n not in parts]
     if unknown := sorted(given.keys() - names):
         raise InputError(f"the model has no parameter {unknown[0]!r}{suggestion(unknown[0], names)}")

@@ -24,7 +24,10 @@ Explain = Callable[[Exception, Place], StaveError]
 
 
 def read_documents(
-    paths: Iterable[str], model: Model | None = None, explain: Explain | None = None, columns: Mapping[str, str] | None = None
+    paths: Iterable[str],
+    model: Model | None = None,
+    explain: Explain | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> Iterator[Document]:
     """Every combination under `paths`, in order. A faulty one is yielded too, with its diagnostics.
 
@@ -47,7 +50,9 @@ def files_in(folder: str) -> list[str]:
             Path(parent, name)
             for name in names
             if not name.startswith((".", "~$"))
-            and (name.lower().endswith(YAML_SUFFIXES) or delimited.belongs_in_batch(os.path.join(parent, name)))
+            and (
+                name.lower().endswith(YAML_SUFFIXES) or delimited.belongs_in_batch(os.path.join(parent, name))
+            )
         ]
     included = included_files(str(path) for path in found if path.suffix.lower() in YAML_SUFFIXES)
     return [str(path) for path in sorted(found) if os.path.realpath(path) not in included]

@@ -73,7 +73,9 @@ def read_correlation(
             reader.error(node, "give either pairs or file, or within and between")
             return failed
         if "pairs" in forms:
-            return Stated(affected, _from_pairs(reader, forms["pairs"], rows, scope, affected), "pairs", place)
+            return Stated(
+                affected, _from_pairs(reader, forms["pairs"], rows, scope, affected), "pairs", place
+            )
     matrix = read_matrix(reader, node, [rows.names[row] for row in scope.tolist()])
     if matrix is None:
         return failed
@@ -136,7 +138,9 @@ def overlaid(base: Stated, others: Many[Stated]) -> Stated:
     if crossing:
         tied = np.unique(np.concatenate([*(each.rows for each in crossing), *(each.rows for each in others)]))
         try:
-            rho = np.where((owner[tied] == owner[tied, None]) & (owner[tied] >= 0), 0.0, dense(tied, crossing))
+            rho = np.where(
+                (owner[tied] == owner[tied, None]) & (owner[tied] >= 0), 0.0, dense(tied, crossing)
+            )
         except ValueError as error:
             raise InputError(Diagnostic(str(error), base.place)) from None
         rho += dense(tied, blocks)
@@ -175,8 +179,10 @@ def _require_groups(reader: Reader, node: Node, rows: Rows) -> None:
         )
 
 
-def _read_pairs(reader: Reader, node: Node, rows: Rows, scope: Indices) -> dict[tuple[int, int], tuple[float, Node]]:
-    named = defaultdict(list)
+def _read_pairs(
+    reader: Reader, node: Node, rows: Rows, scope: Indices
+) -> dict[tuple[int, int], tuple[float, Node]]:
+    named = defaultdict[str, list[int]](list)
     for row in scope.tolist():
         named[rows.names[row]].append(row)
     named.pop("", None)

@@ -190,7 +190,6 @@ def _check_totals(rows: Rows, table: Table) -> None:
             rows.error(row, f"{label} has no {side} uncertainty; both sides of the total must be above 0")
         elif np.isinf(plus[row] / 2 + minus[row] / 2) or max(plus[row], minus[row]) > 1e307:
             rows.error(row, f"the uncertainty of {label} is too large to compute with; use a larger unit")
-        elif row not in rows.faulty and exact is not None:
-            if abs(exact - Decimal(rows.values[row])) > smaller[row] / 100:
-                mend = "subtract a common offset from all the values"
-                rows.error(row, f"{label} has more significant digits than the 16 that can be kept; {mend}")
+        elif exact is not None and abs(exact - Decimal(rows.values[row])) > smaller[row] / 100:
+            mend = "subtract a common offset from all the values"
+            rows.error(row, f"{label} has more significant digits than the 16 that can be kept; {mend}")

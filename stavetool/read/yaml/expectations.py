@@ -15,7 +15,9 @@ OF_A_PARAMETER = ("value", "minus", "plus", "error", "pieces")
 OF_THE_FIT = ("statistic", "dof", "p_value", "significance")
 
 
-def read_expectations(reader: Reader, node: Node | None, free: tuple[str, ...], reported: tuple[str, ...]) -> tuple[Expectation, ...]:
+def read_expectations(
+    reader: Reader, node: Node | None, free: tuple[str, ...], reported: tuple[str, ...]
+) -> tuple[Expectation, ...]:
     """`reported` has the derived quantities too."""
     entries = [node] if isinstance(node, Mapping) else reader.items(node, "expect")
     return tuple(_expectation(reader, entry, free, reported) for entry in entries)

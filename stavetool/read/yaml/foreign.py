@@ -8,7 +8,11 @@ from stavetool.read.files import File
 _HEAD = 200_000  # characters; each sign comes early, and a large sheet should not be searched to its end
 _OWN = re.compile(r"^(measurements|include)\s*:", re.MULTILINE | re.IGNORECASE)
 _SIGNS = (
-    ("hepdata", "from HEPData", r"^((in)?dependent_variables|data_file)\s*:|\"(in)?dependent_variables\"\s*:"),
+    (
+        "hepdata",
+        "from HEPData",
+        r"^((in)?dependent_variables|data_file)\s*:|\"(in)?dependent_variables\"\s*:",
+    ),
     ("convino", "an input of Convino", r"^[ \t]*\[end (inputs?|observables|hessian|not fitted|estimates)\]"),
     ("gvm", "an input of gvm-combinations", r"^[ \t]+(n_meas|n_syst|error-on-error|central)\s*:"),
 )

@@ -45,7 +45,9 @@ def expanded(names: Iterable[str], derived: Mapping[str, Iterable[str]]) -> list
     return list(found)
 
 
-def read_formula(reader: Reader, node: Node, what: str, start: int = 0, stop: int | None = None) -> Typed | None:
+def read_formula(
+    reader: Reader, node: Node, what: str, start: int = 0, stop: int | None = None
+) -> Typed | None:
     """The formula in this stretch of the node's text, or None if it is not valid."""
     from stavetool.formula import FormulaError
 
@@ -92,7 +94,6 @@ def question_constant(model: Typed) -> None:
         reader.warn(node, f"{cause}, so it is the same at every point; call the position x")
 
 
-
 def read_derived(top: Part) -> dict[str, Typed] | None:
     """None if one is faulty, so that the parameters cannot be known."""
     derived: dict[str, Typed] = {}
@@ -106,7 +107,10 @@ def read_derived(top: Part) -> dict[str, Typed] | None:
                 reader.error(key, f"{shown(name)} could not be used in a formula; {mend}")
             elif formula is not None:
                 kept = derived.setdefault(name, formula)
-                if kept.text.replace(" ", "") != formula.text.replace(" ", "") and kept.reader is not top.reader:
+                if (
+                    kept.text.replace(" ", "") != formula.text.replace(" ", "")
+                    and kept.reader is not top.reader
+                ):
                     mend = "rename one, or define it in the including file"
                     reader.error(key, f"{kept.reader.path} defines {shown(name)} in another way; {mend}")
                 continue

@@ -33,7 +33,9 @@ class Pending:
 class Groups:
     """What the `groups` of all files say. Sources go by their names in lower case."""
 
-    statements: dict[tuple[Part, str], list[Stated | Pending]] = field(default_factory=lambda: defaultdict(list))
+    statements: dict[tuple[Part, str], list[Stated | Pending]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     postfits: list[PostFit] = field(default_factory=list)
     fitted: dict[str, list[Stated]] = field(default_factory=lambda: defaultdict(list))  # set by a postfit
 
@@ -88,10 +90,15 @@ class Groups:
         stat = rows.uses_of("stat")
         taken = [(uses, row) for uses in (stat, *sources) for row in np.intersect1d(uses.rows, own).tolist()]
         for uses, row in taken:
-            rows.readers[row].error(uses.node(row), f"the postfit already gives {shown(uses.name)}; remove it")
+            rows.readers[row].error(
+                uses.node(row), f"the postfit already gives {shown(uses.name)}; remove it"
+            )
         if taken:
             return False
-        constrained, cross = covariance[np.ix_(nuisances, nuisances)], covariance[np.ix_(nuisances, estimates)]
+        constrained, cross = (
+            covariance[np.ix_(nuisances, nuisances)],
+            covariance[np.ix_(nuisances, estimates)],
+        )
         shifts = np.linalg.solve(constrained, cross)
         left = covariance[np.ix_(estimates, estimates)] - cross.T @ shifts
         scale = np.sqrt(left.diagonal())
@@ -106,11 +113,15 @@ class Groups:
                 cause = f"{shown(uses.name)} has a variance of {variance:.3g}, above its prior's 1"
                 reader.warn(node, f"{cause}; give each nuisance parameter in units of its prior's width")
         spelt = tuple(uses.name for uses in sources)
-        self.postfits.append(PostFit(group, spelt, constrained, _pulls(reader, fields.get("pulls"), spelt), place))
+        self.postfits.append(
+            PostFit(group, spelt, constrained, _pulls(reader, fields.get("pulls"), spelt), place)
+        )
         return True
 
 
-def _names(reader: Reader, node: Node, rows: Rows, members: Indices) -> tuple[list[str], dict[int, int]] | None:
+def _names(
+    reader: Reader, node: Node, rows: Rows, members: Indices
+) -> tuple[list[str], dict[int, int]] | None:
     """The names, and the row that each is of. A row goes by its name, or else by its quantity."""
     items, before = reader.items(node, "names"), len(reader.problems)
     names, row_of, seen = [reader.text(item) for item in items], dict[int, int](), set[int | str]()
@@ -121,7 +132,9 @@ def _names(reader: Reader, node: Node, rows: Rows, members: Indices) -> tuple[li
         if not name or meant in UNNAMED_SOURCES:
             reader.error(item, f"{shown(name)} cannot name a nuisance parameter; give it a name of its own")
         elif len(found) > 1:
-            reader.error(item, f"{len(found)} measurements are named {shown(name)}; give them different names")
+            reader.error(
+                item, f"{len(found)} measurements are named {shown(name)}; give them different names"
+            )
         elif meant in seen:
             reader.error(item, f"{shown(name)} is given twice; keep one")
         elif found:

@@ -51,7 +51,11 @@ def read_parameters(top: Part, subjects: Subjects, *, others_allowed: bool) -> t
                 part.reader.problems.append(Diagnostic(message, parameter.place))
     for name in subjects.unmeasured:
         given = described.get(name, Parameter(name))
-        if given.fixed is None and not given.constraint and any(name in f.names for f in subjects.derived.values()):
+        if (
+            given.fixed is None
+            and not given.constraint
+            and any(name in f.names for f in subjects.derived.values())
+        ):
             formula, message = subjects.unmeasured_problem(name)
             if others_allowed:
                 formula.reader.warn(formula.node, f"the model has no {shown(name)}, so this is not used")
@@ -195,7 +199,9 @@ def _prior(reader: Reader, node: Node) -> Prior:
     return Prior()
 
 
-def read_reference(reader: Reader, node: Node, free: tuple[str, ...], reported: tuple[str, ...]) -> Prediction:
+def read_reference(
+    reader: Reader, node: Node, free: tuple[str, ...], reported: tuple[str, ...]
+) -> Prediction:
     """`reported` has the derived quantities too."""
     if isinstance(node, Mapping) and "values" in reader.entries(node, "reference"):
         return _joint_reference(reader, reader.fields(node, "reference", JOINT_KEYS), node, reported)
@@ -213,12 +219,16 @@ def read_reference(reader: Reader, node: Node, free: tuple[str, ...], reported: 
     return Reference(name, value, plus, parameter, None if minus == plus else minus)
 
 
-def _joint_reference(reader: Reader, fields: dict[str, Node], node: Node, names: tuple[str, ...]) -> Prediction:
+def _joint_reference(
+    reader: Reader, fields: dict[str, Node], node: Node, names: tuple[str, ...]
+) -> Prediction:
     name, parts = reader.text(fields.get("name")) or "reference", dict[str, Reference]()
     entries = reader.entries(fields.get("values"), "values", str.strip)
     for key, given in entries.values():
         parameter = reader.parsed(key, lambda text: parameter_named(text, names))
-        measured = _value_and_errors(reader, given, _control(reader, given, "a prediction", ("value", "error")))
+        measured = _value_and_errors(
+            reader, given, _control(reader, given, "a prediction", ("value", "error"))
+        )
         if parameter in parts:
             reader.error(key, f"{shown(key.text)} is given twice; keep one")
         elif parameter is not None and measured is not None:

@@ -178,7 +178,9 @@ class Gatherer:
     def _parse(self, reader: Reader, node: Node, file: File, inner: Reader, own: Outer) -> Part | None:
         refuse_foreign(file)
         if delimited.is_sheet(file):
-            sheet = delimited.read_sheet(inner, file.text, columns=self.columns, predictors=own.names, bulk=True)
+            sheet = delimited.read_sheet(
+                inner, file.text, columns=self.columns, predictors=own.names, bulk=True
+            )
             return part_of(inner, sheet.root, frozenset(), sheet.bulk) if sheet.rows else None
         documents = (parse_yaml(text, file.name, line) for text, line in split_documents(file.text))
         roots = [(root, aliased) for root, aliased in documents if root is not None]

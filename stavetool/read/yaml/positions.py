@@ -42,7 +42,9 @@ class Positions:
         if low is None or high is None:
             return
         if low >= high:
-            reader.error(node, f"this bin's lower edge, {low:g}, is not below its upper one; swap them, or give x")
+            reader.error(
+                node, f"this bin's lower edge, {low:g}, is not below its upper one; swap them, or give x"
+            )
         elif not low <= self.x.get(row, low) <= high:
             reader.error(node, f"x = {self.x[row]:g} lies outside this bin; a bin needs no x, so remove it")
         self.bins[row], self.x[row] = (low, high), low / 2 + high / 2

@@ -101,6 +101,7 @@ class Rows:
 
     def _read(self, row: int, node: Node, r: float, group: str) -> None:
         reader, before = self.reader, len(self.reader.problems)
+        fields: dict[str, Node]
         fields = {"value": node} if isinstance(node, Scalar) else reader.fields(node, "a measurement", _KNOWN)
         get = fields.get
         if "value" not in fields and len(reader.problems) == before:
@@ -192,6 +193,9 @@ class Rows:
     def _use(self, row: int, source: str, size: Shifts | None, node: Node) -> None:
         if size is None:
             return
+        if size.signed and source in ("stat", "error") and size.up * size.down > 0:
+            mend = "write {plus: ..., minus: ...}"
+            self.reader.error(node, f"up and down are signed shifts, and {source} must go both ways; {mend}")
         if size.relative and self.unit == "%":
             self._question_percent(row, node)
         if (typed := self._typed_sizes.get(source.lower())) is None:
@@ -201,7 +205,9 @@ class Rows:
             self.reader.error(node, f"{shown(source)} is given twice, here and in the value; keep one")
         else:
             rows.append(row)
-            sizes.append(size if self._k == 1 else size._replace(up=size.up / self._k, down=size.down / self._k))
+            sizes.append(
+                size if self._k == 1 else size._replace(up=size.up / self._k, down=size.down / self._k)
+            )
             nodes.append(node)
 
 

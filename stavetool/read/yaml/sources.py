@@ -108,10 +108,14 @@ class _Builder:
         """Sources of the same name are one source, so what the included files agree on holds for all."""
         first = pieces[0]
         if first.levels and all(piece.levels == first.levels for piece in pieces):
-            return [replace(by_levels(self.rows, affected, *first.levels, first.place), signless=first.signless)]
+            return [
+                replace(by_levels(self.rows, affected, *first.levels, first.place), signless=first.signless)
+            ]
         if any(piece.levels and piece.levels[1] for piece in pieces):
             words = " and ".join(dict.fromkeys(piece.assumption for piece in pieces))
-            cause = f"the included files give {shown(self.rows.uses[name].name)} different correlations, {words}"
+            cause = (
+                f"the included files give {shown(self.rows.uses[name].name)} different correlations, {words}"
+            )
             self._report(f"{cause}; state the one to use under sources in the including file", pieces[-1])
             return [Stated(affected, [], "full", first.place)]
         return pieces
@@ -146,7 +150,9 @@ class _Builder:
         elif len(affected) == 1 and stated.assumption not in ("none", "covariance") and not rows.faulty:
             exact = self.files[self.top].by_key.get(name)
             if exact and exact.correlation and name not in self.linked:
-                cause = f"only {rows.label(first)} uses the source {shown(uses.name)}, so it correlates nothing"
+                cause = (
+                    f"only {rows.label(first)} uses the source {shown(uses.name)}, so it correlates nothing"
+                )
                 mend = "check its name in the other measurements, or make its correlation none"
                 self.top.reader.warn(exact.key, f"{cause}; {mend}")
         return stated
@@ -193,7 +199,7 @@ class _Builder:
                 rows.readers[uses.rows[0]].warn(uses.nodes[0], f"{cause}; {mend}")
         for (part, name), statements in self.groups.statements.items() if not rows.faulty else ():
             for each in statements:
-                used = rows.uses[name].rows if name in rows.uses else []
+                used = rows.uses[name].rows if name in rows.uses else np.zeros(0, np.intp)
                 if isinstance(each, Pending) and not np.isin(each.members, used).any():
                     hint = "" if len(used) else suggestion(name[:40], islice(rows.uses, MOST_COMPARED))
                     cause = f"no measurement of this group has the source {shown(each.key.text)}"

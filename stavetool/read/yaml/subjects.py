@@ -73,7 +73,9 @@ class Subjects:
         first, *others = (read_formula(part.reader, part.fields["model"], "the model") for part in parts)
         for other in others:
             if first and other and other.text.replace(" ", "") != first.text.replace(" ", ""):
-                other.error(f"{first.reader.path} has another model; give the one to fit in the including file")
+                other.error(
+                    f"{first.reader.path} has another model; give the one to fit in the including file"
+                )
         return first
 
     def _theory(self) -> Floats | None:
@@ -112,12 +114,16 @@ class Subjects:
         """Check that each row says what it measures in one way. Returns the points of the model."""
         rows, x = self.rows, self.rows.positions.x
         linear = set() if self.theory is None else set(np.flatnonzero(~np.isnan(self.theory)).tolist())
-        bare = [row for row, q in enumerate(self.quantities) if not (q or row in self.measures or row in linear)]
+        bare = [
+            row for row, q in enumerate(self.quantities) if not (q or row in self.measures or row in linear)
+        ]
         for row in sorted(linear):
             if self.has_model:
                 rows.error(row, "a linear theory cannot be used with a model; remove one of them")
             elif self.quantities[row] or row in self.measures:
-                rows.error(row, "theory and slopes already say what this measures; remove quantity or measures")
+                rows.error(
+                    row, "theory and slopes already say what this measures; remove quantity or measures"
+                )
         if self.has_model:
             for row in x:
                 if rows.quantities[row]:
@@ -126,7 +132,9 @@ class Subjects:
             return bare
         if len(bare) < len(rows):
             for row in bare:
-                rows.error(row, f"{rows.label(row)} has no quantity, though others have; say which it measures")
+                rows.error(
+                    row, f"{rows.label(row)} has no quantity, though others have; say which it measures"
+                )
         else:
             self._require("x", bare if x else [])
             self.quantities = self._bin_names() or [AVERAGE] * len(rows)
@@ -139,7 +147,9 @@ class Subjects:
             return []
         names, groups = [], defaultdict(set)
         for row, (low, high) in positions.bins.items():
-            labels = (f", {name} = {column[row]:.12g}" for name, column in positions.at.items() if row in column)
+            labels = (
+                f", {name} = {column[row]:.12g}" for name, column in positions.at.items() if row in column
+            )
             names.append(f"{low:.12g} to {high:.12g}{''.join(labels)}")
             groups[names[-1]].add(rows.groups[row])
         return names if len(groups) > 1 and max(map(len, groups.values())) > 1 else []
@@ -160,7 +170,9 @@ class Subjects:
         for predictor in used or ["x"]:
             self._require(predictor, self.points)
         if not self.points and not self.rows.reader.failed:
-            model.error("no measurement is a point of the model; give some an x and no quantity, or remove it")
+            model.error(
+                "no measurement is a point of the model; give some an x and no quantity, or remove it"
+            )
         for name in self.rows.positions.at:
             twins = [other for other in self.reach(model.names) if other.lower() == name.lower()]
             if twins and name not in twins:
