@@ -9,7 +9,7 @@ from running import INPUTS, ROOT, TWO_ROWS, stave, write
 from test_read_yaml import EVERYTHING
 
 from stavetool.read import read_documents
-from stavetool.read.yaml import document, parameters, rows, sources
+from stavetool.read.yaml import declarations, parameters, parts, rows
 
 SCHEMA = json.loads(stave("schema").stdout)
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
@@ -22,7 +22,7 @@ def test_it_is_a_schema_of_the_readers_keys():
     json.loads(
         json.dumps(SCHEMA), object_hook=lambda part: offered.append(set(part.get("properties", ()))) or part
     )
-    for keys in (document.KEYS, (*rows.KEYS, "syst"), sources.KEYS, parameters.KEYS, parameters.PRIORS):
+    for keys in (parts.KEYS, (*rows.KEYS, "syst"), declarations.KEYS, parameters.KEYS, parameters.PRIORS):
         assert set(keys) in offered
     assert set(parameters.REFERENCE_KEYS) in offered and set(parameters.CONSTRAINT_KEYS) in offered
 

@@ -28,6 +28,7 @@ from stavetool.read.yaml.repeats import summarised
 from stavetool.read.yaml.rows import Rows
 from stavetool.read.yaml.sources import read_sources
 from stavetool.read.yaml.subjects import Subjects
+from stavetool.read.yaml.uses import SIGNED
 from stavetool.table import Floats, Table
 
 
@@ -187,7 +188,10 @@ def _check_totals(rows: Rows, table: Table) -> None:
             rows.error(row, f"{label} has no uncertainty; give it stat, sys or error above 0")
         elif not smaller[row]:
             side = "lower" if plus[row] else "upper"
-            rows.error(row, f"{label} has no {side} uncertainty; both sides of the total must be above 0")
+            mend = "both sides of the total must be above 0"
+            if any(uses.sizes[SIGNED, uses.rows == row].any() for uses in rows.uses.values()):
+                mend = "up and down are signed shifts; for the sides of one error write plus and minus"
+            rows.error(row, f"{label} has no {side} uncertainty; {mend}")
         elif np.isinf(plus[row] / 2 + minus[row] / 2) or max(plus[row], minus[row]) > 1e307:
             rows.error(row, f"the uncertainty of {label} is too large to compute with; use a larger unit")
         elif exact is not None and abs(exact - Decimal(rows.values[row])) > smaller[row] / 100:
