@@ -56,6 +56,24 @@ def test_numbers(text, value):
         ("(1.23 ± 0.04)e-3", 1.23e-3, {"error": (4e-5, 4e-5)}),
         ("5 ± 1 (syst. error) ± 2 (stat. unc.)", 5, {"sys": (1, 1), "stat": (2, 2)}),
         ("80.4 ± 0.1 GeV", 80.4, {"error": (0.1, 0.1)}),
+        ("80.4 ± 0.1 (GeV)", 80.4, {"error": (0.1, 0.1)}),
+        ("34.30 ± 2.06 (k=2)", 34.3, {"error": (1.03, 1.03)}),
+        ("34.30 ± 2.06, k = 2", 34.3, {"error": (1.03, 1.03)}),
+        ("34.30(206) (95%, k=2)", 34.3, {"error": (1.03, 1.03)}),
+        ("(3 ± 1)e2 (2σ)", 300, {"error": (50, 50)}),
+        ("5 ± 3 (3 sigma) (stat) ± 4 (sys, k=2)", 5, {"stat": (1, 1), "sys": (2, 2)}),
+        ("5 ± 1 (68% CL)", 5, {"error": (1, 1)}),
+        ("5 ± 1 (s.e.)", 5, {"error": (1, 1)}),
+        ("5 ± 1 (theory)", 5, {"theory": (1, 1)}),
+        (
+            "5 ± 1 (PDF) ± 2 (PS) ± 3 (mb) ± 4 (SD)",
+            5,
+            {"PDF": (1, 1), "PS": (2, 2), "mb": (3, 3), "SD": (4, 4)},
+        ),
+        ("1.02(+10-6)", 1.02, {"error": (0.1, 0.06)}),
+        ("1.02 +10.0 -6.0", 1.02, {"error": (10, 6)}),
+        ("10.5 +2 -1", 10.5, {"error": (2, 1)}),
+        ("102 +10-6", 102, {"error": (10, 6)}),
     ],
 )
 def test_results_as_papers_print_them(text, value, sizes):
@@ -82,6 +100,20 @@ def test_results_as_papers_print_them(text, value, sizes):
         ("5 +2 +1", r"one \+ and one -"),
         ("2020-01-02", r"one \+ and one -"),
         ("80 ± 9 MeV", "'MeV'"),
+        ("80.4 ± 16 (MeV)", "is a unit.*'GeV'"),
+        ("80.4 ± 0.1 (stat) ± 16 (MeV)", "is a unit"),
+        ("70 ± 1 [km/s/Mpc]", "is a unit"),
+        ("70 ± 1 ± 2 (pb)", "is a unit"),
+        ("100 ± 5 (ppm)", "unit or mark a relative error"),
+        ("100 ± 5 (%)", "unit or mark a relative error"),
+        ("100 ± 5 (CI)", "how many standard errors"),
+        ("100 ± 5 (FWHM)", "how many standard errors"),
+        ("5 ± 1 ± 2 (k=2)", "which errors"),
+        ("5 ± 1 (k=0)", "unclear"),
+        ("5 ± 1 (k=two)", "unclear"),
+        ("1.02 +10-6", r"last digits.*1\.02\(\+10-6\)"),
+        ("1.02^{+10}_{-6}", "last digits"),
+        ("25.3 +12 −6", "last digits"),
         ("< 5", "limit"),
         ("1e999", "finite"),
         ("(5)", "not a number"),
@@ -93,15 +125,21 @@ def test_doubtful_results_are_refused(text, cause):
         quoted_result(text, unit="GeV")
 
 
+@pytest.mark.parametrize("label", ["CI95", "95% CI", "95%", "95 % C.L.", "CL=95%", "95CI"])
+def test_a_level_is_divided_by_its_normal_quantile(label):
+    assert quoted_result(f"10 ± 1.959964 ({label})").sizes["error"].plus == pytest.approx(1)
+    assert uncertainty(f"1.959964 ({label})").plus == pytest.approx(1)
+
+
 def test_uncertainties():
     typed = ["-2", "± 3 %", "+2 −1"]
     assert list(map(uncertainty, typed)) == [(-2, 2, False), (0.03, 0.03, True), (2, 1, False)]
 
 
 @given(
-    st.lists(st.sampled_from([*"0159.,+-±−()e% ^_{×²²x１", "10", "e999", "stat", "(a)"]), max_size=12).map(
-        "".join
-    )
+    st.lists(
+        st.sampled_from([*"0159.,+-±−()e% ^_{×²²x１", "10", "e999", "stat", "(a)", "(k=2)"]), max_size=12
+    ).map("".join)
 )
 def test_any_text_is_finite_or_refused(text):
     for parse in (number, lambda text: uncertainty(text).plus, lambda text: quoted_result(text).value):

@@ -19,6 +19,8 @@ _DOCUMENT_START = re.compile(r"^(?:%.*\n){0,9}---(?=\s|$)", re.MULTILINE)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
 _NULLS = frozenset(("~", "null", "Null", "NULL"))
 _TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} deep; flatten it"
+_TOO_MANY = f"the document is over the limit of {MAX_NODES:,} values; move matrices to files"
+_PROSE = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
 _MENDS = {
     "nesting": _TOO_DEEP,
     "cannot start any token": "indent with spaces, not tabs; quote text that starts with @ or %; drop ```",
@@ -79,6 +81,8 @@ def split_documents(text: str) -> Iterator[tuple[str, int]]:
 
 def parse_yaml(text: str, path: str, first_line: int = 1) -> tuple[Node | None, set[Node]]:
     """One document's root, or None if it is empty, and the nodes that aliases refer to."""
+    if _surely_too_many(text):
+        raise InputError(Diagnostic(_TOO_MANY, Place(path, first_line, 1)))
     builder = _Builder(path, first_line)
     try:
         root = builder.build(_Loader(text).get_event)
@@ -89,6 +93,15 @@ def parse_yaml(text: str, path: str, first_line: int = 1) -> tuple[Node | None, 
         place = Place(path, first_line + before.count("\n"), len(before) - before.rfind("\n"))
         raise InputError(Diagnostic("this is a control character; remove it", place)) from None
     return None if isinstance(root, Scalar) and not root.text else root, builder.aliased
+
+
+def _surely_too_many(text: str) -> bool:
+    """Each of these marks brings a node, and counting them is far quicker than building the nodes."""
+
+    def count(text: str) -> int:
+        return sum(map(text.count, (",", "[", "{", ": ", ":\n", "- ")))
+
+    return len(text) > MAX_NODES and count(text) > MAX_NODES and count(_PROSE.sub("", text)) > MAX_NODES
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, path: str, first_line: int) -> Diagnostic:
@@ -151,7 +164,7 @@ class _Builder:
         if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             message = f"the tag {event.tag!r} is not supported; quote text that starts with !"
         elif count > MAX_NODES:
-            message = f"the document is over the limit of {MAX_NODES:,} values; move matrices to files"
+            message = _TOO_MANY
         elif len(siblings) > MAX_MEASUREMENTS:
             message = f"the list is over the limit of {MAX_MEASUREMENTS:,} measurements or entries; split it"
         else:

@@ -8,6 +8,8 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
+from stavetool.read.labels import source_label, split_coverage
+
 
 class Size(NamedTuple):
     """One uncertainty."""
@@ -39,10 +41,14 @@ _FACTOR = re.compile(rf"\s*{_EXPONENT}|{_POWER}")
 _PERCENT = re.compile(r"\s*%")
 _IN_BRACKETS = re.compile(r"\s*\(\s*(?:([\d.]+)|\^?\+([\d.]+)\s*[,/_]?\s*-([\d.]+))\s*\)")
 _LABEL = re.compile(
-    r"\s*_?\s*(?:[(\[]\s*([^\W\d][^()\[\]]*?)[.\s]*[)\]]|(stat|syst?)\b\.?)|_\s*([^\W\d_]\w*)\.?", re.I
+    r"\s*_?\s*(?:[(\[]\s*((?:[^\W\d]|[%‰°]|[\d.]+\s*(?:-?(?!e[-+]?\d)[^\W\d]|%))[^()\[\]]*?)[.\s]*[)\]]"
+    r"|(stat|syst?)\b\.?)|_\s*([^\W\d_]\w*)\.?|[\s,;]+(k\s*=\s*[\d.]+)",
+    re.I,
 )
 _SYMMETRIC = re.compile(r"\s*±")
 _SIGNED = re.compile(r"[\s^_/,]*(?=[-+])")
+_WHOLE_SIDES = re.compile(r"[\s^_]*\+\s*(\d+)([\s^_/,]*)-\s*(\d+)\s*")
+_GARBLED_COVERAGE = re.compile(r"[\d.]|k\s*=|c[il][\s_=]*[\d.]+%?$", re.I)
 _END = re.compile(r"\s*$")
 _OPEN, _CLOSE = re.compile(r"\s*\("), re.compile(r"\s*\)")
 _PARTS = {
@@ -110,7 +116,7 @@ def fraction(text: str) -> float:
 
 
 def uncertainty(text: str) -> Size:
-    """`0.3`, `±0.3`, `3%` or `+2 -1`."""
+    """`0.3`, `±0.3`, `3%`, `+2 -1` or `0.6 (k=2)`."""
     try:
         size = float(text)
         if math.isfinite(size):
@@ -121,8 +127,12 @@ def uncertainty(text: str) -> Size:
     scanner.take(_SYMMETRIC)
     first = scanner.amount()
     error = scanner.pair(first) if scanner.take(_SIGNED) else (first[0], abs(first[0]), first[1])
+    label = scanner.take(_LABEL)
+    coverage, rest = split_coverage(label[label.lastindex or 0]) if label else (None, "")
+    if label and rest:
+        scanner.at = label.start()
     scanner.finish()
-    return _size(*error, scale=0)
+    return _size(*error, scale=0, k=coverage.factor if coverage else 1.0)
 
 
 def quoted_result(text: str, unit: str = "") -> Quoted:
@@ -138,21 +148,63 @@ def labelled_errors(text: str, unit: str = "") -> tuple[Decimal, list[str], list
     scanner = _Scanner(text, unit)
     wrapped = scanner.take(_OPEN)
     value = scanner.number()
-    errors, labels = [], []
+    errors, words = [], []
     while error := scanner.error(value):
-        label = scanner.take(_LABEL)
         errors.append(error)
-        labels.append(source_name(label[label.lastindex or 0]) if label else "")
+        words.append(scanner.labels())
     if wrapped and not (errors and scanner.take(_CLOSE)):
         raise scanner.refusal()
     factor = scanner.take(_FACTOR)
+    if errors and (wrapped or factor):
+        words[-1] += scanner.labels()
     scanner.finish()
+    labels, factors = _read_labels(text, words, unit)
     partly = 0 < scanner.powers < scanner.numbers or _exponent_in_doubt(scanner.figures)
     if errors and partly and not wrapped:
         mend = "write (1.2 ± 0.3)e-3 for all of them, or give each its own, as in 1.2e0 ± 3e-4"
         raise ValueError(f"{shown(text)} does not say which numbers the power of ten multiplies; {mend}")
     scale = int(factor["e"] or factor["power"]) if factor else 0
-    return _finite(value.scaleb(scale)), labels, [_size(*error, scale=scale) for error in errors]
+    sizes = [_size(*error, scale=scale, k=k) for error, k in zip(errors, factors, strict=True)]
+    return _finite(value.scaleb(scale)), labels, sizes
+
+
+def states_coverage(text: str) -> bool:
+    """Whether a value or an error carries its own coverage factor, which another must not divide again."""
+    return any(split_coverage(label[label.lastindex or 0])[0] for label in _LABEL.finditer(text[:MAX_TEXT]))
+
+
+def _read_labels(text: str, words: list[list[str]], unit: str) -> tuple[list[str], list[float]]:
+    """Each error's source and coverage factor, from what stands in brackets after it."""
+    split = [[split_coverage(word) for word in own] for own in words]
+    labels, factors = [], []
+    for own in split:
+        among = any(rest for other in split if other is not own for _, rest in other)
+        named = [name for _, rest in own if (name := source_label(rest, unit, among_sources=among))]
+        stated = sorted((coverage for coverage, _ in own if coverage), key=lambda each: each.from_level)
+        if len(named) > 1 or any(_GARBLED_COVERAGE.match(name) for name in named):
+            raise ValueError(f"{shown(text)} has a label that is unclear; write one, such as (stat) or (k=2)")
+        labels.append(source_name(named[0]) if named else "")
+        factors.append(stated[0].factor if stated else None)
+    if None in factors and factors[-1] not in (None, 1):
+        mend = "give each its own, as in ± 2 (stat, k=2) ± 1 (sys, k=1)"
+        raise ValueError(f"{shown(text)} does not say which errors the coverage factor is for; {mend}")
+    return labels, [factor or 1.0 for factor in factors]
+
+
+def refuse_last_digits(value: Decimal, sides: str) -> None:
+    """Nuclear tables write 1.02 +10-6 for 1.02 +0.10 -0.06.
+
+    Whole numbers are taken as they stand only where they are plausible so, as in 10.5 +2 -1.
+    """
+    match = _WHOLE_SIDES.fullmatch(sides)
+    if not match or (last_digit := int(value.as_tuple().exponent)) >= 0:
+        return
+    plus, gap, minus = match.groups()
+    if not gap or last_digit < -1 or max(int(plus), int(minus)) > min(9, abs(float(value))):
+        mend = f"write {value}(+{plus}-{minus}) for the first, or +{plus}.0 -{minus}.0 for the second"
+        raise ValueError(
+            f"+{plus}-{minus} could count in the last digits of {value} or in whole units; {mend}"
+        )
 
 
 def _exponent_in_doubt(figures: list[tuple[Decimal, int | None]]) -> bool:
@@ -190,8 +242,9 @@ def _finite(value: Decimal) -> Decimal:
     return value
 
 
-def _size(plus: Decimal, minus: Decimal, relative: bool, scale: int) -> Size:
-    upper, lower = (float(_finite(side.scaleb(-2 if relative else scale))) for side in (plus, minus))
+def _size(plus: Decimal, minus: Decimal, relative: bool, scale: int, k: float) -> Size:
+    sides = (side.scaleb(-2 if relative else scale) / Decimal(k) for side in (plus, minus))
+    upper, lower = (float(_finite(side)) for side in sides)
     return Size(upper, lower, relative)
 
 
@@ -248,7 +301,15 @@ class _Scanner:
         if self.take(_SYMMETRIC):
             size, relative = self.amount()
             return size, abs(size), relative
-        return self.pair(self.amount()) if self.take(_SIGNED) else None
+        start = self.at
+        if not self.take(_SIGNED):
+            return None
+        error = self.pair(self.amount())
+        refuse_last_digits(value, self.text[start : self.at])
+        return error
+
+    def labels(self) -> list[str]:
+        return [label[label.lastindex or 0] for label in iter(lambda: self.take(_LABEL), None)]
 
     def finish(self) -> None:
         if not self.take(_END):
@@ -260,6 +321,9 @@ class _Scanner:
             return ValueError("the number is missing; give one, or remove the key")
         if re.fullmatch(r"[-+]?\.?(nan|inf|infinity)", text, re.I):
             return ValueError(f"{shown(text)} is not a finite number; give one, or remove the row")
+        if text[0] == "=":
+            mend = "give its result; a workbook stores that when a spreadsheet program saves it"
+            return ValueError(f"{shown(text)} is a formula; {mend}")
         if doubt := comma_doubt(text):
             return ValueError(doubt)
         if text[0] in "<>≤≥":

@@ -22,9 +22,12 @@ def likely_slips(table: Table) -> list[Diagnostic]:
 
 
 def _repeats(table: Table, error: Floats) -> Iterator[tuple[int, str]]:
-    positions = table.quantities if table.x is None else table.x.tolist()
+    edges = () if table.bins is None else table.bins.T
+    columns = [c for c in (table.x, table.theory, *edges, *table.at.values()) if c is not None]
+    # A row without a position has NaN there, which would equal nothing.
+    numbers = np.nan_to_num(np.array([table.values, error, *columns, *table.slopes.values()]).T, nan=np.inf)
     first: dict[object, int] = {}
-    for row, key in enumerate(zip(table.values.tolist(), error.tolist(), positions, strict=True)):
+    for row, key in enumerate(zip(table.subjects, (line.tobytes() for line in numbers), strict=True)):
         if (twin := first.setdefault(key, row)) != row:
             cause = f"{table.labels[row]!r} has the same value and error as {table.labels[twin]!r}"
             yield row, f"{cause}; if it is the same row twice, remove the duplicate"
@@ -32,8 +35,13 @@ def _repeats(table: Table, error: Floats) -> Iterator[tuple[int, str]]:
 
 def _other_units(table: Table, error: Floats) -> Iterator[tuple[int, str]]:
     members = defaultdict(list)
-    for row, quantity in enumerate(table.quantities if table.x is None else ()):
-        members[quantity].append(row)
+    # Rows at different positions, such as points that still await their model, need not agree.
+    placed = np.zeros(len(table), dtype=bool)
+    for column in (table.x, *table.at.values()):
+        placed |= column is not None and ~np.isnan(column)
+    for row, subject in enumerate(table.subjects):
+        if subject and not placed[row]:
+            members[subject].append(row)
     for rows in members.values():
         for row, power in _powers_of_ten_off(table.values, error, np.array(rows)):
             cause = f"{table.labels[row]!r} is about {10.0**power:g} times the others"

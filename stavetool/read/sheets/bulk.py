@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from stavetool.read.nodes import Scalar
 from stavetool.table import Floats
 
-LEAST_CELLS = 2_000  # below this a node for each cell costs no more than a few milliseconds
-
 
 @dataclass(frozen=True, eq=False)
 class Bulk:

@@ -13,11 +13,13 @@ _GROUPED = {
 
 
 class NumberStyle:
-    def __init__(self, cells: list[str], delimiter: str) -> None:
+    def __init__(self, numbers: str, delimiter: str) -> None:
+        """`numbers` is the text of all the cells that hold numbers."""
         self.delimiter = delimiter
         self.decimal: set[str] = set()  # the marks that some cell can only be using as a decimal mark
         self.grouped = False  # whether some cell certainly groups its thousands
-        for number in set(_MARKED.findall(" ".join(cells))):
+        self.only_points = "," not in numbers and delimiter != ";"
+        for number in set(() if self.only_points else _MARKED.findall(numbers)):
             if mark := _grouped_mark(number):
                 self.decimal.add(mark)
                 self.grouped = True

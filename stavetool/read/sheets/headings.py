@@ -1,19 +1,36 @@
-"""Finding a sheet's header, and what each heading means."""
+"""What each heading of a sheet means."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 
-from stavetool.read.fields import OTHER_WORDS, standard_key
-from stavetool.read.numbers import shown, source_name
-from stavetool.read.sheets.cells import MAX_LINE, lines_of
-from stavetool.read.yaml.rows import KEYS, UNNAMED_SOURCES
+from stavetool.read.fields import standard_key
+from stavetool.read.labels import split_coverage
+from stavetool.read.numbers import source_name
+from stavetool.read.yaml.rows import UNNAMED_SOURCES
 
-DELIMITERS = ",;\t|"
+TEXT_KEYS = ("name", "group", "note", "quantity", "measures", "exclude")
+NUMBER_KEYS = ("value", *UNNAMED_SOURCES, "variance", "k", "dof", "r", "x", "x_error", "theory")
+SIDES = ("plus", "minus", "up", "down")
+EXPANDED = "U"  # the one heading whose letter case matters: u is a standard uncertainty, and U is k times it
 
-_HEADER_WITHIN = 200  # lines
-_OUTPUT_MARKS = ({"method", "pieces", "intervals"}, {"method", "coverage", "bias"}, {"chain", "step"})
+_NAMED = re.compile(r"(at|slope)s?\.\s*([^(\[]+?)\s*(?:[(\[](.*)[)\]])?", re.IGNORECASE)
+_REMARK = re.compile(r"(.*?)\s*(?:[(\[](.*)[)\]])?", re.DOTALL)
+_SHIFT = re.compile(r"(.+)\.(up|down)", re.IGNORECASE)
+# Headings that are told by their letters alone, whatever spaces, points and underscores part them.
+_RUN_TOGETHER = {
+    word: path
+    for path, words in {
+        ("se",): "se sei sem stderr stderror standarderror standarduncertainty",
+        ("x_error",): "xerror xerr errx dx ex sigmax",
+        ("bin", "low"): "binlow binlo xlow xlo xmin",
+        ("bin", "high"): "binhigh binhi xhigh xhi xmax",
+        ("variance",): "variance var vi",
+        ("dof",): "dof df degreesoffreedom",
+        ("k",): "coveragefactor",
+        (EXPANDED,): "expandeduncertainty u95",
+    }.items()
+    for word in words.split()
+}
 _HEADING = re.compile(
     r"(?P<key>[^.(\[]*?)(?:\.(?!(?:plus|minus)\b)(?P<source>.*?))??(?:[._ ](?P<side>plus|minus))?"
     r"\s*(?:[(\[](?P<remark>.*)[)\]])?",
@@ -30,9 +47,9 @@ _IN_WORDS = re.compile(
 _EVERYDAY = {
     word: keys
     for keys, words in {
-        ("value",): "values, val, measured value, central value, result, estimate, y",
-        ("error",): "errors, err, uncertainty, uncertainties, unc, sigma, σ, ±, +/-, standard error, "
-        "standard uncertainty, dy, ey, yerr, y_err, y_error, sigma_y",
+        ("value",): "values, val, measured value, central value, result, estimate, y, yi",
+        ("error",): "errors, err, uncertainty, uncertainties, unc, sigma, σ, ±, +/-, se, u, "
+        "dy, ey, yerr, y_err, y_error, sigma_y",
         ("value", "name", "note"): "measurement",
         ("name", "note"): "label, study",
         ("name", "group", "note"): "experiment, collaboration, laboratory, lab",
@@ -40,7 +57,7 @@ _EVERYDAY = {
     }.items()
     for word in words.split(", ")
 } | dict.fromkeys(("author", "authors", "source", "reference", "ref"), ("name", "note"))
-_VALUE_WORD = re.compile("|".join(rf"\b{word}\b" for word, keys in _EVERYDAY.items() if "value" in keys))
+VALUE_WORD = re.compile("|".join(rf"\b{word}\b" for word, keys in _EVERYDAY.items() if "value" in keys))
 
 Heading = tuple[tuple[str, ...], str]  # where a column's cells go in a measurement, and what is in brackets
 
@@ -58,10 +75,36 @@ def read_headings(typed: Iterable[str]) -> list[Heading]:
         if key == "error" and source_name(remark) in UNNAMED_SOURCES:  # as in `error (stat)`
             key, remark = source_name(remark), ""
         headings[index] = (key, *rest), remark
-    return headings
+    paths = {path for path, _ in headings}
+    return [(_with_shift(path, paths), remark) for path, remark in headings]
+
+
+def _with_shift(path: tuple[str, ...], paths: set[tuple[str, ...]]) -> tuple[str, ...]:
+    """`sys.jes.up` is one side of jes. `sys.up` is a source called up, unless `sys.down` stands beside it."""
+    if len(path) != 2 or path[0] not in UNNAMED_SOURCES:
+        return path
+    if match := _SHIFT.fullmatch(path[1]):
+        return path[0], match[1], match[2].lower()
+    if (side := path[1].lower()) not in ("up", "down"):
+        return path
+    if path[0] != "sys":
+        return path[0], side
+    paired = {("sys", "up"), ("sys", "down")} <= {tuple(map(str.lower, each)) for each in paths}
+    return ("sys", "sys", side) if paired else path
 
 
 def _as_spelt(heading: str) -> Heading:
+    words, remark = without_remark(heading)
+    if words == EXPANDED:
+        return (EXPANDED,), remark
+    if path := _RUN_TOGETHER.get(re.sub("[ ._]", "", words.lower())):
+        return path, remark
+    if len(heading) < 200 and (named := _NAMED.fullmatch(heading.strip())):
+        return ("at" if named[1].lower() == "at" else "slopes", named[2]), remark
+    coverage, rest = split_coverage(words) if "sys." not in words.lower() else (None, words)
+    if coverage:  # as in `2σ` and `error 2σ`
+        stated = words.replace(rest, "", 1).strip(" ,;±")
+        return _as_spelt(rest or "error")[0], ", ".join(filter(None, (stated, remark)))
     spelt = re.sub(r"(?<=\w)[ ._]?([-+])(?=$| ?[(\[])", lambda sign: _SIDES[sign[1]], heading.strip())
     spelt = _IN_WORDS.sub(lambda words: source_name(words[0]), spelt)
     match = _HEADING.fullmatch("error." * bool(_LONE_SIDE.match(spelt)) + spelt) if len(spelt) < 200 else None
@@ -71,43 +114,23 @@ def _as_spelt(heading: str) -> Heading:
     return (parts[0], *filter(None, parts[1:])), (match["remark"] or "").strip()
 
 
-def _top_lines(text: str) -> Iterator[tuple[int, str]]:
-    lines = enumerate(islice(lines_of(text), _HEADER_WITHIN))
-    return ((index, line) for index, line in lines if len(line) <= MAX_LINE)
+def is_known(path: tuple[str, ...]) -> bool:
+    key, *rest = path
+    if key in ("at", "slopes"):
+        return bool(rest)
+    if key == "bin":
+        return rest in (["low"], ["high"])
+    if key in UNNAMED_SOURCES:
+        return key == "sys" or not rest or rest[0] in SIDES
+    return not rest and key in (*TEXT_KEYS, *NUMBER_KEYS, EXPANDED)
 
 
-def _keys(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line.lstrip("#")], delimiter=delimiter, skipinitialspace=True))
-    return [path[0] for path, _ in read_headings(cells)]
+def is_standard(heading: str) -> bool:
+    """Whether a heading says of itself that it holds one standard deviation."""
+    return _as_spelt(heading)[0] in (("u",), ("se",))
 
 
-def find_header(text: str) -> tuple[int, str] | None:
-    """The index of the first line with a `value` column, and the delimiter that it uses."""
-    for index, line in _top_lines(text):
-        if (plain := "value" in line.lower()) or _VALUE_WORD.search(line.lower()):
-            known, comment = {}, line.startswith("#")
-            for delimiter in DELIMITERS:
-                keys = _keys(line, delimiter)
-                # A title or a comment may well hold such a word as "result", so that takes more to convince.
-                least = 1 + comment if plain else max(2, len(keys) * comment)
-                if "value" in keys and (count := sum(key in KEYS for key in keys)) >= least:
-                    known[delimiter] = count
-            if known:
-                return index, max(known, key=known.__getitem__)
-    return None
-
-
-def missing_header(text: str) -> tuple[int, str]:
-    """The line to blame where `find_header` finds none, and the mend."""
-    for index, line in _top_lines(text):
-        keys = _keys(line, max(DELIMITERS, key=line.count))
-        meant = {key: OTHER_WORDS[key] for key in keys if OTHER_WORDS.get(key) in KEYS}
-        if "value" in meant.values() and len(keys) > 1:
-            return index + 1, "rename " + " and ".join(f"{shown(k)} to {word}" for k, word in meant.items())
-    return 1, "add one such as name,value,stat,sys, separated by commas, semicolons or tabs"
-
-
-def is_output(text: str) -> bool:
-    """Whether stave wrote this sheet: results, a scan, a toy study or a posterior's samples."""
-    headings = set(text[:1000].partition("\n")[0].split(","))
-    return any(headings >= marks for marks in _OUTPUT_MARKS)
+def without_remark(heading: str) -> tuple[str, str]:
+    """A heading's words, and what it has in brackets."""
+    match = _REMARK.fullmatch(heading.strip()) if len(heading) < 200 else None
+    return (match[1], (match[2] or "").strip()) if match else (heading, "")
