@@ -92,13 +92,13 @@ def split_postfit_sources(table: Table) -> Table:
     """
     constrained = {name for fit in table.postfits for name in fit.sources}
     for source in table.sources:
-        if source.name in constrained and not is_one_nuisance(source):
+        if source.name in constrained and source.assumption != "group" and not is_one_nuisance(source):
             table = _split(table, source)
     return table
 
 
 def _split(table: Table, source: Source) -> Table:
-    groups = [group or label for group, label in zip(table.groups, table.labels, strict=True)]
+    groups = [group or label for group, label in zip(table.groups, table.distinct_labels, strict=True)]
     members = members_of(source.rows, groups)
     rho, at = dense(source.rows, source.blocks), [np.searchsorted(source.rows, m) for m in members.values()]
     firsts = [each[0] for each in at]

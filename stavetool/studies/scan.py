@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -95,17 +95,27 @@ def _with_between(table: Table, rho: float, name: str) -> Table:
     return _swapped(table, replace(source, blocks=tuple(blocks), assumption=f"{rho:g} between groups"))
 
 
+def _with_links(table: Table, rho: float, names: list[str]) -> Table:
+    others = [link for link in table.source_correlations if not set(link[:2]) <= set(names)]
+    links = [(first, second, rho) for first, second in combinations(names, 2) if rho]
+    return replace(table, source_correlations=(*others, *links))
+
+
 def between_groups_knob(table: Table, name: str) -> Knob:
     """One correlation for every pair from different groups. A row without a group is its own."""
+    title = f"correlation of {name} between groups"
+    note = f"The correlations of {name} within each group stay as in the file."
+    # Post-fit inputs have split such a source into one for each group.
+    parts = [source.name for source in table.sources if source.name.startswith(f"{name}:")]
+    if len(parts) > 1 and all(source.name != name for source in table.sources):
+        return Knob("correlation", title, partial(_with_links, names=parts), TENTHS, -1, 1, name, note=note)
     source = _source(table, name)
     rows = source.rows[~table.excluded[source.rows]]
     members = members_of(rows, table.groups)
     if not members or len(members) + len(rows) - sum(map(len, members.values())) < 2:
         mend = "give the measurements their groups, or leave out --between-groups"
         raise table.refusal(f"{name!r} affects fewer than two groups; {mend}")
-    title, turn = f"correlation of {name} between groups", partial(_with_between, name=name)
-    note = f"The correlations of {name} within each group stay as in the file."
-    return Knob("correlation", title, turn, TENTHS, -1, 1, name, note=note)
+    return Knob("correlation", title, partial(_with_between, name=name), TENTHS, -1, 1, name, note=note)
 
 
 def correlation_knob(table: Table, name: str) -> Knob:
@@ -173,6 +183,12 @@ def _run(table: Table, knob: Knob, methods: Sequence[str], options: Options, set
     return [_Point(setting, results.get(m), analysis.failures.get(m, ""), compared.get(m)) for m in methods]
 
 
+def _reported(table: Table, points: list[_Point]) -> list[str]:
+    """The free parameters, and the derived quantities that the results hold."""
+    held = {name for point in points if point.result for name in point.result.parameters}
+    return [p.name for p in table.free_parameters] + [name for name in table.derived if name in held]
+
+
 def _estimates(point: _Point, parameters: list[str]) -> Iterator[tuple[str, Estimate | None]]:
     return ((name, point.result.parameters.get(name) if point.result else None) for name in parameters)
 
@@ -209,7 +225,7 @@ def _full_listing(
 
 def _method_listing(knob: Knob, method: str, points: list[_Point], table: Table) -> Listing:
     """One method's table for people. Figures that the scan does not move are given once."""
-    parameters, rows = [parameter.name for parameter in table.free_parameters], []
+    parameters, rows = _reported(table, points), []
     for point in points:
         result, estimates = point.result, [estimate for _, estimate in _estimates(point, parameters)]
         pieces = max(len(estimate.intervals) if estimate else 0 for estimate in estimates)
@@ -274,7 +290,7 @@ def scan(
     if all(points[0].impossible for points in found):
         raise table.refusal(f"no scanned {knob.title} is possible: {found[0][0].problem}")
     series = {method: [points[index] for points in found] for index, method in enumerate(methods)}
-    parameters = [parameter.name for parameter in table.included.free_parameters]
+    parameters = _reported(table.included, [point for points in found for point in points])
     return Study(
         table.title,
         table.place.path if table.place else "",
