@@ -50,7 +50,7 @@ def table_html(table: Table) -> str:
 def _summary(name: str, result: Result) -> str:
     estimates = [f"{key} = {notation.estimate_text(each)}" for key, each in result.parameters.items()]
     fit = f"; {result.gof.symbol}/dof = {fit_text(result.gof)}" if result.gof.statistic is not None else ""
-    return f"{notation.printable(method_label(name, result))}: {_some(estimates)}{fit}"
+    return ": ".join(filter(None, [notation.printable(method_label(name, result)), _some(estimates)])) + fit
 
 
 def result_text(result: Result) -> str:

@@ -16,7 +16,6 @@ from stavetool.results import Analysis
 from stavetool.table import Axis, Floats, Indices, JointReference, Table
 
 MOST_ELLIPSES = 8
-_EXPERIMENTS = ("#8c564b", "#9467bd", "#7f7f7f", "#17a2b8", "#a0a020", "#e377c2", "#3b4f8c", "#c49c6c")
 
 
 def _extent(grid: Floats, marked: Indices) -> tuple[float, float]:
@@ -54,7 +53,7 @@ def _prediction(table: Table, pair: tuple[str, str], cl: float) -> Floats | None
 
 
 def _draw_others(ax: Axes, across: Scale, up: Scale, ellipses: dict[str, Floats]) -> None:
-    for colour, (group, (x, y)) in zip(_EXPERIMENTS, ellipses.items(), strict=False):
+    for colour, (group, (x, y)) in zip(style.GROUP_COLOURS, ellipses.items(), strict=False):
         ax.fill(across(x), up(y), facecolor=colour, alpha=0.08, linewidth=0)
         ax.plot(across(x), up(y), color=colour, linewidth=0.9, label=" " + style.label(group, 24))
         ax.plot(across(x[:-1].mean()), up(y[:-1].mean()), ".", color=colour, ms=4)

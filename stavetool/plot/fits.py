@@ -10,7 +10,7 @@ from stavetool import notation
 from stavetool.plot import style
 from stavetool.plot.labels import full_label, method_name
 from stavetool.plot.lineup import FEW, padded
-from stavetool.plot.style import GREY, INK, PALE, Panel, Scale
+from stavetool.plot.style import GREY, PALE, Panel, Scale
 from stavetool.results import LEAST_SQUARES, Analysis, Band
 from stavetool.table import Flags, Floats, Indices, Table
 
@@ -135,7 +135,10 @@ def _draw_fit(analysis: Analysis, part: SubFigure) -> None:
     for index, group in enumerate(dict.fromkeys(groups.tolist())):
         rows = np.flatnonzero((groups == group) & ~table.excluded)
         canvas.points(
-            rows, " " + style.label(group or "data", 24), (INK, GREY)[index % 2], style.MARKERS[index]
+            rows,
+            " " + style.label(group or "data", 24),
+            style.group_colour(index, len(set(groups))),
+            style.MARKERS[index],
         )
     title = (
         f"Data and {'curves' if bands else 'fit'} at {notation.level_text(analysis.options.cl)} confidence"

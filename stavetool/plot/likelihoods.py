@@ -27,9 +27,11 @@ def _curves(analysis: Analysis, parameter: str, kind: str | None = None) -> list
     ]
 
 
-def _scale_below(analysis: Analysis, curves: list[Curve], rise: float) -> Scale:
-    """The range over which the curves stay below this rise."""
+def _scale_below(analysis: Analysis, parameter: str, curves: list[Curve], rise: float) -> Scale:
+    """The range over which the curves stay below this rise, unless a far outlier stretches that."""
     scale = Scale.around(*(curve.x[curve.rise <= rise] for curve in curves))
+    if (lineup := line_up(analysis, parameter)).outliers().any():
+        scale = Scale.between(*lineup.window())
     return replace(scale, title=style.value_axis(analysis).label)
 
 
@@ -37,7 +39,7 @@ def _draw_likelihood(ax: Axes, analysis: Analysis, parameter: str) -> None:
     curves = _curves(analysis, parameter)
     cuts = [np.nanmedian(c.threshold) for *_, c in curves if c.threshold is not None]
     top = 1.5 * max([analysis.options.sigmas**2 + 2, *filter(np.isfinite, cuts)])
-    scale = _scale_below(analysis, [curve for *_, curve in curves], top)
+    scale = _scale_below(analysis, parameter, [curve for *_, curve in curves], top)
     for index, name, curve in curves:
         title = style.label(method_name(analysis.table, name))
         ax.plot(scale(curve.x), np.minimum(curve.rise, 100 * top), label=title, **style.line_style(index))
@@ -56,7 +58,9 @@ def _draw_likelihood(ax: Axes, analysis: Analysis, parameter: str) -> None:
 
 def _draw_posterior(ax: Axes, analysis: Analysis, parameter: str) -> None:
     curves = _curves(analysis, parameter, "density")
-    scale = _scale_below(analysis, [curve for *_, curve in curves], analysis.options.sigmas**2 + 10)
+    scale = _scale_below(
+        analysis, parameter, [curve for *_, curve in curves], analysis.options.sigmas**2 + 10
+    )
     for index, name, curve in curves:
         height = np.exp(-curve.rise / 2)
         ax.plot(

@@ -9,7 +9,7 @@ from stavetool import notation
 from stavetool.plot import style
 from stavetool.plot.labels import full_label, method_name
 from stavetool.plot.lineup import padded
-from stavetool.plot.style import GREY, INK, Panel, Scale
+from stavetool.plot.style import GREY, Panel, Scale
 from stavetool.results import Analysis
 from stavetool.table import Floats, Table
 
@@ -93,7 +93,7 @@ def _draw(analysis: Analysis, part: SubFigure) -> None:
         x[rows] = spread(edges[rows[0], 0], edges[rows[0], 1], len(rows) + 4)[2:-2]
     sets = [((groups == name) & ~table.excluded, name or "inputs", False) for name in names]
     for index, (own, name, hollow) in enumerate([*sets, (table.excluded, "excluded", True)]):
-        colour = GREY if hollow or index % 2 else INK
+        colour = GREY if hollow else style.group_colour(index, len(names))
         for ax, scale, turn in ((top, up, np.asarray), (bottom, down, relative)) if own.any() else ():
             middle, low, high = (scale(turn(y))[own] for y in (table.values, lows, highs))
             ax.vlines(across(x[own]), low, high, colors=colour, linewidth=0.9)

@@ -26,6 +26,8 @@ from stavetool.table import AVERAGE, Axis, Floats
 
 # Okabe and Ito's colours, which stay distinct with every common colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
+# Muted, so that groups of inputs are not taken for methods.
+GROUP_COLOURS = ("#8c564b", "#9467bd", "#7f7f7f", "#17a2b8", "#a0a020", "#e377c2", "#3b4f8c", "#c49c6c")
 DASHES = ("-", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1.2, 1.2)), (0, (8, 2)), (0, (2.5, 2.5)))
 MARKERS = "os^Dv<>P"
 INK, GREY, PALE = "#1a1a1a", "#707070", "#f1f1f1"
@@ -80,6 +82,11 @@ def colour(index: int) -> str:
 
 def marker(index: int) -> str:
     return MARKERS[index % len(MARKERS)]
+
+
+def group_colour(index: int, count: int) -> str:
+    """Black and grey while those tell the groups apart."""
+    return (INK, GREY)[index % 2] if count <= 2 else GROUP_COLOURS[index % len(GROUP_COLOURS)]
 
 
 def label(text: str, most: int = 34) -> str:

@@ -161,7 +161,7 @@ class Budget:
             Field(titled("source", data_unit(self.table) if not self.table.model else ""), names, False),
             *(self._measurement(row, powers, view) for row in self.rows),
             *(self._combination(name, powers, view) for name in self.combined),
-            Field("correlation", assumed if self.table.correlated else [], numeric=False, spare=1),
+            Field("correlation", assumed if self.table.correlated else [], numeric=False),
         ]
         note = "All errors are one sigma."
         if self.combined:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stavetool import notation
-from stavetool.plot.labels import data_unit, is_crowded
+from stavetool.plot.labels import data_unit, is_crowded, unit_of
 from stavetool.plot.lineup import last_digit
 from stavetool.report.document import Field, Grid, View, titled
 from stavetool.report.listings import texts
@@ -93,12 +93,14 @@ def inputs_grid(
     split = any(stat) and any(sys)
     signed = [("+" if pull >= 0.05 else "") + notation.sigma_text(pull) for pull in pulls]
     several = any(whole.measures) or len(set(whole.subjects)) > 1
+    unit = data_unit(whole)
+    subjects = [titled(subject, "" if unit else unit_of(whole, subject)) for subject in table.subjects]
     fields = [
         Field("measurement", table.labels, numeric=False),
-        Field("measures" if any(whole.measures) else "quantity", table.subjects if several else (), False),
+        Field("measures" if any(whole.measures) else "quantity", subjects if several else (), False),
         Field("group", table.groups, numeric=False, spare=1),
         *_positions(table),
-        Field(titled("value", data_unit(whole)), values),
+        Field(titled("value", unit), values),
         Field("stat", stat if split else (), spare=3),
         Field("sys", sys if split else (), spare=3),
         Field("r", _r_cells(table), spare=2),

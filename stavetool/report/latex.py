@@ -12,7 +12,8 @@ from stavetool.report.layout import SizedField, fit, wrap
 LINE_CHARACTERS = 90
 CHARACTER_EMS = 0.52
 PAGE_LINES = 40
-FLOAT_CHARACTERS = 84  # of a small font, across an article's text
+# What fits across an article's text: in a small font, and in a smaller one with narrow gaps.
+EASY_CHARACTERS, FLOAT_CHARACTERS = 62, 80
 MOST_FLOATS = 12
 _STRETCH = r"\renewcommand{\arraystretch}{1.2}"  # room for asymmetric errors
 
@@ -147,10 +148,12 @@ def floats(grids: Sequence[Grid], subject: str) -> str:
         # A paper has no reader to ask for a wider window, so no column is spare.
         whole = replace(grid, fields=[replace(field, spare=0) for field in grid.fields])
         title = ". ".join(filter(None, [subject.rstrip("."), grid.title]))
+        tight = len(parts := fit(whole, EASY_CHARACTERS)) > 1 or any(c.width < c.content for c in parts[0])
+        font = r"\footnotesize\setlength{\tabcolsep}{3pt}" if tight else r"\small"
         for part, tabular in enumerate(_tabulars(whole, FLOAT_CHARACTERS)):
             caption = f"{title} (continued)." if part else f"{title}. {grid.note}".strip()
             label = re.sub("[^a-z0-9]+", "-", grid.name) + (f"-{len(texts) + 1}" if texts else "")
-            lines = [r"\centering\small", rf"\caption{{{_escape(caption)}}}", rf"\label{{tab:{label}}}"]
+            lines = [rf"\centering{font}", rf"\caption{{{_escape(caption)}}}", rf"\label{{tab:{label}}}"]
             lines += [r"\medskip", _STRETCH, *tabular]
             texts.append("\n  ".join([r"\begin{table}[htbp]", *lines]) + "\n\\end{table}\n")
     # LaTeX holds only so many floats at once.
