@@ -116,16 +116,22 @@ def _own_place(number: float) -> int:
     return int(Decimal(f"{number:.14e}").normalize().as_tuple().exponent)
 
 
-def input_place(estimate: Estimate, typed: float = math.nan, rounding: str = "default") -> int:
-    """The last digit to show of a measurement. `typed` is the place of its value's, where that is known."""
-    usual = _errors_and_place(estimate, "default")[2]
+def input_place(
+    estimate: Estimate, typed: float = math.nan, rounding: str = "default", parts: Sequence[float] = ()
+) -> int:
+    """The last digit to show of a measurement.
+
+    `typed` is the place of its value's last digit, where that is known. `parts` are the errors that were
+    published, where its own is their sum.
+    """
+    usual, computed = (_errors_and_place(estimate, rule)[2] for rule in ("default", rounding))
     own = int(typed) if math.isfinite(typed) else _own_place(estimate.value)
     if own < usual - _SPARE_DIGITS:
-        return _errors_and_place(estimate, rounding)[2]
-    errors = [error for error in (estimate.minus, estimate.plus) if 0 < error < math.inf]
-    of_errors = min(map(_own_place, errors), default=usual)
-    if of_errors < usual - _SPARE_DIGITS:  # a sum in quadrature, or a percentage
-        of_errors = _errors_and_place(estimate, "pdg" if math.isfinite(typed) else rounding)[2]
+        return computed
+    places = (_own_place(error) for error in parts or (estimate.minus, estimate.plus) if 0 < error < math.inf)
+    of_errors = min((place for place in places if place >= usual - _SPARE_DIGITS), default=computed)
+    if len(parts) > 2:  # a small part must not add digits to the sum, which keeps at least one
+        of_errors = min(max(of_errors, usual - 1), usual + 1)
     return min(own, of_errors) if math.isfinite(typed) else min(own, of_errors, usual)
 
 
@@ -140,12 +146,12 @@ def fixed_text(number: float, place: int, power: int = 0) -> str:
 
 
 def input_text(
-    estimate: Estimate, typed: float = math.nan, rounding: str = "default", power: int | None = None
+    estimate: Estimate, place: int | None = None, rounding: str = "default", power: int | None = None
 ) -> str:
     """A measurement with the digits that were published: 172.31 ± 1.55, not 172.3 ± 1.6."""
     if not estimate.minus and not estimate.plus:
         return estimate_text(estimate)
-    place = input_place(estimate, typed, rounding)
+    place = input_place(estimate, rounding=rounding) if place is None else place
     return _written(estimate.value, estimate.minus, estimate.plus, place, power)
 
 

@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rich.cells import cell_len
+from running import INPUTS, stave
 from sample_analyses import analysis_of, awkward_analysis, global_analysis, large_analysis, spectrum_analysis
 
-from stavetool import notation
 from stavetool.errors import InputError
 from stavetool.options import Options
 from stavetool.report import FORMATS, render, render_table
@@ -56,7 +56,7 @@ def test_the_headline_splits_the_error(twins):
 @pytest.mark.parametrize("cl", [Options.cl, 0.95])
 def test_sources_by_measurement_sum_by_category_at_one_sigma(twins, cl):
     assert cells(render_table(twins(cl=cl), "sources"))[1:10] == [
-        ["source [GeV]", "A", "B", "combined", "correlation"],
+        ["source", "A", "B", "combined", "correlation"],
         ["value", "172.31", "173.09", "172.70"],
         ["stat", "0.40", "0.40", "0.28", "none"],
         ["Jets", "1.50", "1.50", "1.50"],
@@ -82,6 +82,17 @@ def test_a_wrong_name_lists_the_tables_and_each_of_them_can_be_had(twins):
     assert {"measurements", "results", "headline", "sources", "weights"} <= set(names)
     for name in names:
         assert all(render_table(analysis, name, format).strip() for format in FORMATS)
+
+
+def test_the_command_prints_one_table_and_works_out_what_that_needs(tmp_path):
+    lyons = INPUTS / "lyons.yaml"
+    run = stave("combine", lyons, "-m", "chi2", "--table", "weights")
+    assert run.exit_code == 0 and run.stdout.startswith("Weights") and "Results" not in run.stdout
+    run = stave("combine", lyons, "-m", "chi2", "--table", "results", "--format", "json")
+    assert [row["method"] for row in json.loads(run.stdout)["results"]] == ["chi2"]
+    wrong = stave("combine", lyons, "-m", "chi2", "--table", "nuisances2", "-o", tmp_path / "table.tex")
+    assert wrong.exit_code == 2 and "weights" in wrong.stderr and not list(tmp_path.iterdir())
+    assert "one combination" in stave("combine", lyons, INPUTS / "five.yaml", "--table", "results").stderr
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -111,10 +122,22 @@ def test_single_tables_compile_in_a_plain_article_and_fit_its_width(twins, tmp_p
     ],
 )
 def test_inputs_keep_their_published_digits_and_computed_ones_are_rounded(value, error, typed, text):
-    assert notation.input_text(Estimate(value, error, error), typed) == text
     analysis = analysis_of([value] * 2, error)
     table = replace(analysis.table, last_digits=np.full(2, typed))
     assert text in render_table(replace(analysis, table=table), "measurements")
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("17.0 ± 0.54 ± 0.18", "17.00 ± 0.57  0.54  0.18"),
+        ("881.5 ± 0.7 ± 0.6", "881.5 ± 0.9  0.7  0.6"),
+        ("172.31 ± 0.75 ± 1.35", "172.31 ± 1.54  0.75  1.35"),
+    ],
+)
+def test_a_total_error_has_the_digits_of_its_parts(table_from, typed, shown):
+    analysis = analyse(table_from(f"measurements: [{{value: {typed}}}]"), ["chi2"], Options())
+    assert cells(render_table(analysis, "measurements"))[2][1:4] == shown.split("  ")
 
 
 def test_statistics_intervals_and_methods_are_named():

@@ -98,7 +98,9 @@ class _Canvas:
         look = {"color": style.colour(0), "rasterized": len(fitted) > style.RASTER_POINTS, "zorder": 2.6}
         binned = self.ends[0] < self.ends[1] if self.table.bins is not None else np.zeros(len(fitted), bool)
         if binned.any():
-            bars = self.top.hlines(self.up(fitted[binned]), *self.across(self.ends[:, binned]), linewidth=1.2)
+            bars = self.top.hlines(
+                self.up(fitted[binned]), *self.across(self.ends[:, binned]), linewidth=3, alpha=0.4
+            )
             bars.set(label=f"{method_name(self.table, LEAST_SQUARES)}, mean of the bin", **look)
         if (rest := ~binned & np.isfinite(self.x)).any():
             marks = self.top.plot(self.across(self.x[rest]), self.up(fitted[rest]), "_", ms=5)[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stavetool.notation import common_power
+from stavetool.notation import common_power, input_place
 from stavetool.results import Analysis, Estimate
 from stavetool.table import Flags, Floats, Indices, Table
 
@@ -73,9 +73,21 @@ def padded(low: float, high: float, margin: float = MARGIN) -> tuple[float, floa
     return float(low - room), float(high + room)
 
 
-def last_digit(table: Table, row: int) -> float:
-    """The power of ten of the last digit that was typed of a value, or NaN."""
-    return math.nan if table.last_digits is None else float(table.last_digits[row])
+def published_places(table: Table, rows: Sequence[int], rounding: str) -> list[int]:
+    """For each of these rows, the power of ten of the last digit that was published."""
+    parts: dict[int, list[float]] = {row: [] for row in rows}
+    for source in table.sources:
+        own = np.isin(source.rows, rows)
+        for row, *sides in zip(
+            source.rows[own].tolist(), *(side[own] for side in table.sides(source)), strict=True
+        ):
+            parts[row] += sides
+    plus, minus = table.errors()
+    typed = np.full(len(table), np.nan) if table.last_digits is None else table.last_digits
+    return [
+        input_place(Estimate(table.values[row], minus[row], plus[row]), typed[row], rounding, parts[row])
+        for row in rows
+    ]
 
 
 def line_ups(analysis: Analysis, parameters: Sequence[str]) -> list[Lineup]:

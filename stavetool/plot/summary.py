@@ -10,7 +10,7 @@ from matplotlib.figure import SubFigure
 from stavetool import notation
 from stavetool.plot import style
 from stavetool.plot.labels import full_label, leading, parameter_names
-from stavetool.plot.lineup import Lineup, last_digit, line_ups
+from stavetool.plot.lineup import Lineup, line_ups, published_places
 from stavetool.plot.style import GREY, INK, PALE, Panel, Scale
 from stavetool.results import Analysis, Estimate
 from stavetool.table import Floats, Indices, Table
@@ -65,13 +65,14 @@ def _place_inputs(ax: Axes, rows: _Rows, table: Table, lineup: Lineup, rounding:
         rows.next = CROWD_ROWS + 1
         return heights
     groups, power = _grouped(table, lineup.rows), lineup.power()
+    places = published_places(table, lineup.rows.tolist(), rounding)
     for position, (group, members) in enumerate(groups.items()):
         top = rows.next
         if group and [table.labels[lineup.rows[index]] for index in members] != [group]:
             rows.add(style.label(group, 28), colour=GREY, weight="bold")
         for index in members:
             row = lineup.rows[index]
-            numbers = notation.input_text(lineup.input(index), last_digit(table, row), rounding, power)
+            numbers = notation.input_text(lineup.input(index), places[index], rounding, power)
             heights[index] = rows.add(
                 style.label(table.labels[row]), numbers, GREY if table.excluded[row] else INK
             )

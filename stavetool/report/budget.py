@@ -8,7 +8,7 @@ import numpy as np
 
 from stavetool import notation
 from stavetool.plot.labels import data_unit, leading, method_name, unit_of
-from stavetool.plot.lineup import last_digit
+from stavetool.plot.lineup import published_places
 from stavetool.report.document import INDENT, Field, Grid, View, titled
 from stavetool.results import LEAST_SQUARES, Analysis, Column, Estimate, Listing
 from stavetool.table import AVERAGE, Floats, Source, Table
@@ -139,7 +139,7 @@ class Budget:
         table, (plus, minus) = self.table, self.sides[-1, :, row]
         whole = Estimate(float(table.values[row]), minus, plus)
         power = powers.get(table.quantities[row], notation.common_power([whole]))
-        place = notation.input_place(whole, last_digit(table, row), view.rounding)
+        (place,) = published_places(table, [row], view.rounding)
         place = notation.shared_place(self.sides[:, :, row].ravel().tolist(), place)
         cells = [notation.sides_text(up, down, place, power) for up, down in self.sides[:, :, row].tolist()]
         return Field(table.distinct_labels[row], [notation.fixed_text(whole.value, place, power), *cells])
@@ -151,21 +151,31 @@ class Budget:
         place = notation.parts_place(main, errors[-1], view.rounding)
         value = notation.fixed_text(estimate.value, place, power) if estimate else ""
         cells = [notation.fixed_text(error, place, power) if error else "" for error in errors]
-        return Field("combined" if name == AVERAGE else f"combined {name}", [value, *cells])
+        title = "combined" if name == AVERAGE else f"combined {name}"
+        return Field(title if self.rows else titled(title, unit_of(self.table, name)), [value, *cells])
 
     def grid(self, powers: dict[str, int], view: View) -> Grid:
         names = ["value", *(INDENT * bool(line.category) + line.name for line in self.lines)]
         alone = [line.sources[0] if [line.name] == line.impacts else None for line in self.lines]
         assumed = ["", *(source.assumption if source else "" for source in alone)]
         fields = [
-            Field(titled("source", data_unit(self.table) if not self.table.model else ""), names, False),
+            Field("source", names, numeric=False),
             *(self._measurement(row, powers, view) for row in self.rows),
             *(self._combination(name, powers, view) for name in self.combined),
             Field("correlation", assumed if self.table.correlated else [], numeric=False),
         ]
         note = "All errors are one sigma."
+        if self.rows and self.table.unit and not all(unit_of(self.table, name) for name in self.combined):
+            note += " Each combined column is in its parameter's own unit."
         if self.combined:
             method = method_name(self.table, LEAST_SQUARES)
             note += f" The combined ones are the parts of the {method} error, and add in quadrature."
         first_sum = 1 + next(index for index, line in enumerate(self.lines) if line.is_sum)
-        return Grid("Uncertainties by source", fields, note, name="sources", rules=(1, first_sum))
+        unit = data_unit(self.table) if self.rows else ""
+        return Grid(
+            "Uncertainties by source" + f", in {unit}" * bool(unit),
+            fields,
+            note,
+            name="sources",
+            rules=(1, first_sum),
+        )

@@ -4,7 +4,7 @@ import numpy as np
 
 from stavetool import notation
 from stavetool.plot.labels import data_unit, is_crowded, unit_of
-from stavetool.plot.lineup import last_digit
+from stavetool.plot.lineup import published_places
 from stavetool.report.document import Field, Grid, View, titled
 from stavetool.report.listings import texts
 from stavetool.results import Estimate
@@ -79,15 +79,14 @@ def inputs_grid(
     for subject, estimate in zip(table.subjects, estimates, strict=True):
         alike.setdefault(subject, []).append(estimate)
     common = {subject: powers.get(subject, notation.common_power(own)) for subject, own in alike.items()}
-    typed = [last_digit(table, row) for row in range(len(table))]
-    places = [notation.input_place(e, t, view.rounding) for e, t in zip(estimates, typed, strict=True)]
+    places = published_places(table, range(len(table)), view.rounding)
     row_powers = [
         notation.power_for(estimate, place, common[subject])
         for estimate, place, subject in zip(estimates, places, table.subjects, strict=True)
     ]
     values = [
-        notation.input_text(estimate, digit, view.rounding, power)
-        for estimate, digit, power in zip(estimates, typed, row_powers, strict=True)
+        notation.input_text(estimate, place, view.rounding, power)
+        for estimate, place, power in zip(estimates, places, row_powers, strict=True)
     ]
     stat, sys = (_part(table.errors(kind), places, row_powers) for kind in ("stat", "sys"))
     split = any(stat) and any(sys)

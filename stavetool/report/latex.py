@@ -1,6 +1,7 @@
 """A report in plain LaTeX, all ASCII and with no packages, so that its tables go into any paper."""
 
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -12,8 +13,8 @@ from stavetool.report.layout import SizedField, fit, wrap
 LINE_CHARACTERS = 90
 CHARACTER_EMS = 0.52
 PAGE_LINES = 40
-# What fits across an article's text: in a small font, and in a smaller one with narrow gaps.
-EASY_CHARACTERS, FLOAT_CHARACTERS = 62, 80
+FLOAT_CHARACTERS = 80  # what fits across an article's text in a smaller font with narrow gaps
+ARTICLE_POINTS, CHARACTER_POINTS = 345, 4.9  # the width of that text, and of a character in a small font
 MOST_FLOATS = 12
 _STRETCH = r"\renewcommand{\arraystretch}{1.2}"  # room for asymmetric errors
 
@@ -141,6 +142,15 @@ def _tabulars(grid: Grid, characters: int) -> list[list[str]]:
     ]
 
 
+def _font(grid: Grid) -> str:
+    """The roomiest setting in which the table fits."""
+    widths = [CHARACTER_POINTS * column.width for column in fit(grid, sys.maxsize)[0]]
+    room = (ARTICLE_POINTS - sum(widths)) / len(widths) / 2  # on each side of a column
+    if room >= 6:  # LaTeX's own
+        return r"\small"
+    return r"\small\setlength{\tabcolsep}{4pt}" if room >= 4 else r"\footnotesize\setlength{\tabcolsep}{3pt}"
+
+
 def floats(grids: Sequence[Grid], subject: str) -> str:
     """Tables for a paper. One that is too wide or too long for a page is continued in another."""
     texts: list[str] = []
@@ -148,12 +158,14 @@ def floats(grids: Sequence[Grid], subject: str) -> str:
         # A paper has no reader to ask for a wider window, so no column is spare.
         whole = replace(grid, fields=[replace(field, spare=0) for field in grid.fields])
         title = ". ".join(filter(None, [subject.rstrip("."), grid.title]))
-        tight = len(parts := fit(whole, EASY_CHARACTERS)) > 1 or any(c.width < c.content for c in parts[0])
-        font = r"\footnotesize\setlength{\tabcolsep}{3pt}" if tight else r"\small"
         for part, tabular in enumerate(_tabulars(whole, FLOAT_CHARACTERS)):
             caption = f"{title} (continued)." if part else f"{title}. {grid.note}".strip()
             label = re.sub("[^a-z0-9]+", "-", grid.name) + (f"-{len(texts) + 1}" if texts else "")
-            lines = [rf"\centering{font}", rf"\caption{{{_escape(caption)}}}", rf"\label{{tab:{label}}}"]
+            lines = [
+                rf"\centering{_font(whole)}",
+                rf"\caption{{{_escape(caption)}}}",
+                rf"\label{{tab:{label}}}",
+            ]
             lines += [r"\medskip", _STRETCH, *tabular]
             texts.append("\n  ".join([r"\begin{table}[htbp]", *lines]) + "\n\\end{table}\n")
     # LaTeX holds only so many floats at once.

@@ -82,7 +82,7 @@ def listing_grid(
             written = _with_errors(column, own, errors, view.rounding)
         elif (column.key, column.kind) == ("value", "estimate"):  # an input
             power = notation.common_power(filter(None, own))
-            written = [notation.input_text(e, math.nan, view.rounding, power) if e else "" for e in own]
+            written = [notation.input_text(e, None, view.rounding, power) if e else "" for e in own]
         elif column.key == "method":
             written = [methods.get(name, name) for name in texts("text", own)]
         else:
