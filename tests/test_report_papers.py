@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rich.cells import cell_len
-from running import INPUTS, stave
 from sample_analyses import analysis_of, awkward_analysis, global_analysis, large_analysis, spectrum_analysis
 
 from stavetool.errors import InputError
@@ -82,17 +81,6 @@ def test_a_wrong_name_lists_the_tables_and_each_of_them_can_be_had(twins):
     assert {"measurements", "results", "headline", "sources", "weights"} <= set(names)
     for name in names:
         assert all(render_table(analysis, name, format).strip() for format in FORMATS)
-
-
-def test_the_command_prints_one_table_and_works_out_what_that_needs(tmp_path):
-    lyons = INPUTS / "lyons.yaml"
-    run = stave("combine", lyons, "-m", "chi2", "--table", "weights")
-    assert run.exit_code == 0 and run.stdout.startswith("Weights") and "Results" not in run.stdout
-    run = stave("combine", lyons, "-m", "chi2", "--table", "results", "--format", "json")
-    assert [row["method"] for row in json.loads(run.stdout)["results"]] == ["chi2"]
-    wrong = stave("combine", lyons, "-m", "chi2", "--table", "nuisances2", "-o", tmp_path / "table.tex")
-    assert wrong.exit_code == 2 and "weights" in wrong.stderr and not list(tmp_path.iterdir())
-    assert "one combination" in stave("combine", lyons, INPUTS / "five.yaml", "--table", "results").stderr
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -59,6 +59,30 @@ def _draw_others(ax: Axes, across: Scale, up: Scale, ellipses: dict[str, Floats]
         ax.plot(across(x[:-1].mean()), up(y[:-1].mean()), ".", color=colour, ms=4)
 
 
+def _lone_rows(analysis: Analysis, pair: tuple[str, str]) -> list[int]:
+    """The inputs of experiments that measure only one of the two, where the others have ellipses."""
+    table = analysis.table
+    rows = [
+        row
+        for row, (group, quantity) in enumerate(zip(table.groups, table.quantities, strict=True))
+        if quantity in pair and group not in analysis.ellipses and not table.excluded[row]
+    ]
+    return rows if analysis.ellipses and len(rows) <= MOST_ELLIPSES else []
+
+
+def _draw_lone(ax: Axes, table: Table, rows: list[int], first: str, scales: tuple[Scale, Scale]) -> None:
+    """One-sigma bars along the axis of the quantity that each measures."""
+    plus, minus = table.errors()
+    for place, row in enumerate(rows):
+        along_x = table.quantities[row] == first
+        value, edge = table.values[row], [0.025 * (place + 1)] * 3
+        ends = scales[not along_x]([value - minus[row], value, value + plus[row]])
+        name = style.label(table.groups[row] or table.labels[row], 24)
+        line = ax.plot(*((ends, edge) if along_x else (edge, ends)), marker=style.marker(place + 1))[0]
+        line.set(transform=ax.get_xaxis_transform() if along_x else ax.get_yaxis_transform())
+        line.set(color=GREY, linewidth=0.9, ms=3.5, markevery=[1], label=f"   {name}, ±1σ")
+
+
 def _draw(analysis: Analysis, part: SubFigure) -> None:
     ax, table, extents = part.add_subplot(), analysis.table, []
     shapes = [(i, name, analysis.shapes.get(name)) for i, name in enumerate(analysis.results)]
@@ -72,6 +96,11 @@ def _draw(analysis: Analysis, part: SubFigure) -> None:
     # The file's axes are those of its curve or its spectrum, where it has one.
     own_axes = table.x is None and len(table.free_parameters) == 2
     axes = (table.display.x, table.display.y) if own_axes else (Axis(), Axis())
+    lone, (plus, minus) = _lone_rows(analysis, pair), table.errors()
+    for row in lone:
+        ends = np.full((2, 2), np.nan)
+        ends[pair.index(table.quantities[row])] = table.values[row] + np.array([-minus[row], plus[row]])
+        reach = np.hstack([reach, ends])
     across, up = (Scale.around(side).shown(axis, side) for side, axis in zip(reach, axes, strict=True))
     for index, name, contour in contours:
         look, result = style.line_style(index), analysis.results[name]
@@ -85,6 +114,7 @@ def _draw(analysis: Analysis, part: SubFigure) -> None:
                 x, y = (centre.parameters[parameter].value for parameter in pair)
                 ax.plot(across(x), up(y), "+", color=look["color"])
     _draw_others(ax, across, up, ellipses)
+    _draw_lone(ax, table, lone, pair[0], (across, up))
     if table.reference and prediction is not None:
         x, y = (next(p.value for p in table.reference.parts if p.parameter == name) for name in pair)
         ax.fill(across(prediction[0]), up(prediction[1]), facecolor=GREY, alpha=0.5, edgecolor=INK, lw=0.8)
