@@ -2,15 +2,21 @@ import itertools
 import logging
 import multiprocessing
 import os
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
-from running import TWO_ROWS, stave
+from running import COMMAND, INPUTS, TWO_ROWS, stave
 
 from stavetool.errors import InputError, StaveError
 from stavetool.studies import executor
 from stavetool.studies.executor import ordered_map
+from stavetool.version import __version__
+
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
 
 
 def slow_for_small(number):
@@ -50,12 +56,11 @@ def test_failures_reach_the_caller():
 @pytest.fixture(scope="module")
 def cluster():
     distributed = pytest.importorskip("distributed")
-    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
     # By default the scheduler waits 30 s for a lost worker to hand over its results.
     impatient = pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "3s"})
     with (
         impatient,
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, **settings) as running,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, **LOCAL) as running,
     ):
         yield running
 
@@ -88,3 +93,36 @@ def test_a_malformed_address_is_a_diagnostic():
     pytest.importorskip("distributed")
     with pytest.raises(InputError, match="no Dask scheduler"):
         list(ordered_map(abs, [1], scheduler="nonsense://"))
+
+
+def test_a_worker_with_another_version_is_refused(cluster, monkeypatch):
+    monkeypatch.setattr(executor, "__version__", "0.0.1")
+    run = stave("combine", "-", "--scheduler", cluster.scheduler_address, stdin=TWO_ROWS)
+    assert (run.exit_code, run.stdout) == (2, "")
+    assert f"a Dask worker has stavetool {__version__}, and this is 0.0.1" in run.stderr
+
+
+def test_no_workers_and_a_lost_scheduler_each_give_one_line():
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(n_workers=0, scheduler_port=0, **LOCAL) as empty:
+        command = [*COMMAND, "combine", INPUTS / "wmass.yaml", "--scheduler", empty.scheduler_address]
+        run = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8")
+        waiting = run.stderr.readline()
+    try:
+        output, lost = run.communicate(timeout=60)
+    finally:
+        run.kill()
+    assert "has no workers" in waiting and run.returncode != 0 and output == ""
+    assert "was lost" in lost and lost.count("\n") == 1
+
+
+def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):
+    asked = []
+
+    def threads(jobs, initializer):
+        asked.append(jobs)
+        return ThreadPoolExecutor(1)
+
+    monkeypatch.setattr("concurrent.futures.process.ProcessPoolExecutor", threads)
+    monkeypatch.setattr(executor, "sys", SimpleNamespace(platform="win32"))
+    assert list(ordered_map(abs, range(200), jobs=128)) == list(range(200)) and asked == [61]

@@ -1,17 +1,16 @@
 """One way to spread work: in this process, over local processes, or over a Dask cluster."""
 
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from stavetool.errors import InputError, StaveError
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+from stavetool.errors import Diagnostic, InputError, StaveError
+from stavetool.version import __version__
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -20,6 +19,14 @@ WORTH_A_POOL = 0.15  # seconds of work, after which starting processes costs lit
 CONNECT_SECONDS = 10
 _QUEUED_PER_WORKER = 8
 _LEAST_QUEUED_ON_DASK = 64  # an adaptive cluster grows only if it sees work waiting
+_LOOK_SECONDS = 2  # how often to ask the scheduler for its workers
+_MOST_ON_WINDOWS = 61  # a process there cannot wait on more handles
+
+
+class _Pool(NamedTuple):
+    submit: Callable[[Callable[[Any], Any], Any], Any]  # a function and its item → a future
+    result: Callable[[Any], Any]  # waits for a future
+    window: Callable[[], int]  # how many items to keep in flight
 
 
 def cores() -> int:
@@ -52,14 +59,14 @@ def ordered_map(
         if jobs <= 1:
             yield from map(function, items)
             return
-    with _processes(jobs or 1) if scheduler is None else _cluster(scheduler) as (executor, window):
-        flying: deque[Future[Outcome]] = deque()
+    with _processes(jobs or 1) if scheduler is None else _cluster(scheduler) as pool:
+        flying: deque[Any] = deque()
         for item in items:
-            flying.append(executor.submit(function, item))
-            while flying and (flying[0].done() or len(flying) >= window()):
-                yield flying.popleft().result()
+            flying.append(pool.submit(function, item))
+            while flying and (flying[0].done() or len(flying) >= pool.window()):
+                yield pool.result(flying.popleft())
         while flying:
-            yield flying.popleft().result()
+            yield pool.result(flying.popleft())
 
 
 def _start_worker() -> None:
@@ -78,12 +85,13 @@ def _start_worker() -> None:
 
 
 @contextmanager
-def _processes(jobs: int) -> Iterator[tuple["Executor", Callable[[], int]]]:
+def _processes(jobs: int) -> Iterator[_Pool]:
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
+    jobs = min(jobs, _MOST_ON_WINDOWS) if sys.platform == "win32" else jobs
     pool = ProcessPoolExecutor(jobs, initializer=_start_worker)
     try:
-        yield pool, lambda: _QUEUED_PER_WORKER * jobs
+        yield _Pool(pool.submit, lambda future: future.result(), lambda: _QUEUED_PER_WORKER * jobs)
     except BrokenProcessPool:
         raise StaveError(
             "a worker process was killed, perhaps for lack of memory; use fewer --jobs"
@@ -97,29 +105,95 @@ def _processes(jobs: int) -> Iterator[tuple["Executor", Callable[[], int]]]:
         pool.shutdown()
 
 
+def _versioned(wanted: str) -> Callable[[bytes], tuple[str | None, Any]]:
+    """A task that gives its worker's version, and does the work only if that is the one wanted.
+
+    Workers may join at any time, so each task checks. Being local, this function travels as code, and it
+    unpickles nothing of stavetool's until the versions agree.
+    """
+
+    def stave(work: bytes) -> tuple[str | None, Any]:
+        import pickle
+
+        try:
+            from stavetool import __version__ as found
+        except ImportError:
+            return None, None
+        if found != wanted:
+            return found, None
+        function, item = pickle.loads(work)
+        return found, function(item)
+
+    return stave
+
+
 @contextmanager
-def _cluster(address: str) -> Iterator[tuple["Executor", Callable[[], int]]]:
+def _quiet_dask() -> Iterator[None]:
+    """Dask logs a traceback for each broken connection, which the caller reports in one line."""
+    import logging
+
+    logger = logging.getLogger("distributed")
+    loggers = {each: each.level for each in (logger, logger.getChild("client"))}
+    for each in loggers:
+        each.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for each, level in loggers.items():
+            each.setLevel(level)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[_Pool]:
     from concurrent.futures import CancelledError
 
     try:
         from distributed import Client, KilledWorker
+        from distributed.comm.core import CommClosedError
+        from distributed.protocol.pickle import dumps
     except ImportError:
         raise InputError('--scheduler needs Dask; install it with pip install "dask[distributed]"') from None
-    try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {address!r} ({error}); check the address") from None
-    threads, asked = 0, -float("inf")
+    task = _versioned(__version__)
+    threads: int | None = None
+    asked = -float("inf")
 
     def window() -> int:
         nonlocal threads, asked
-        if time.monotonic() - asked > 5:
-            threads, asked = sum(client.nthreads().values()), time.monotonic()
-        return max(_LEAST_QUEUED_ON_DASK, _QUEUED_PER_WORKER * threads)
+        if time.monotonic() - asked > _LOOK_SECONDS:
+            before, threads, asked = threads, sum(client.nthreads().values()), time.monotonic()
+            if threads == 0 != before:  # no error, since a batch system may yet start some
+                message = f"the Dask scheduler at {address} has no workers; waiting for one (Ctrl-C stops)"
+                print(Diagnostic(message, severity="warning"), file=sys.stderr, flush=True)
+        return max(_LEAST_QUEUED_ON_DASK, _QUEUED_PER_WORKER * (threads or 0))
 
-    with client:
+    def submit(function: Callable[[Any], Any], item: Any) -> Any:
+        return client.submit(task, dumps((function, item)), pure=False)
+
+    def result(future: Any) -> Any:
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(timeout=_LOOK_SECONDS)
+            window()
+        found, outcome = future.result()
+        if found != __version__:
+            has = f"stavetool {found}" if found else "no stavetool"
+            raise InputError(f"a Dask worker has {has}, and this is {__version__}; install the same on all")
+        return outcome
+
+    with _quiet_dask():
         try:
-            # The scheduler runs a lost worker's items again, so only repeated losses arrive here.
-            yield client.get_executor(pure=False), window
-        except (KilledWorker, CancelledError) as error:
-            raise StaveError(f"the Dask cluster lost the work ({error}); see its logs") from None
+            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            message = f"no Dask scheduler answers at {address!r} ({error}); check the address"
+            raise InputError(message) from None
+        with client:
+            try:
+                yield _Pool(submit, result, window)
+            except Exception as error:
+                # A closed client fails in many ways, depending on the call that first notices.
+                if client.status != "running" or isinstance(error, CommClosedError):
+                    raise StaveError(f"the Dask scheduler at {address} was lost; restart it") from None
+                # The scheduler runs a lost worker's items again, so only repeated losses arrive here.
+                if isinstance(error, KilledWorker | CancelledError):
+                    raise StaveError(f"the Dask cluster lost the work ({error}); see its logs") from None
+                raise
