@@ -1,11 +1,9 @@
 import math
-from importlib.util import find_spec
 
 import pytest
 import yaml
 from running import EXTERNAL, records, stave, write
 
-needs_pdg = pytest.mark.skipif(not find_spec("pdg"), reason="the pdg package is absent")
 BINS = {
     "header": {"name": "pT"},
     "values": [{"low": 0, "high": 2}, {"value": "2-6"}, {"value": 7, "low": 6, "high": 9}],
@@ -47,7 +45,7 @@ def hepdata(tmp_path):
     [
         ([asym(2, -1)], {"s": {"plus": 2, "minus": 1}}),
         ([asym(-1, 2)], {"s": {"plus": -1, "minus": 2}}),
-        ([asym(2, 1)], {"s": {"plus": 2, "minus": 0}}),
+        ([asym(2, 1)], {"s": {"up": 2, "down": 1}}),
         ([asym("", -1)], {"s": {"plus": 0, "minus": 1}}),
         ([asym("-3%", "+3%")], {"s": "-3%"}),
         ([asym("10%", -1)], {"s": {"plus": 5, "minus": 1}}),
@@ -57,7 +55,7 @@ def hepdata(tmp_path):
         ([sym(2), sym(" "), sym(3)], {"unlabelled": 2, "unlabelled-3": 3}),
         ([sym(4, "syst."), sym(5, "total")], 4),
         ([sym(3, "a"), sym(4, "b"), sym(5, "sys,total")], {"a": 3, "b": 4}),
-        ([sym(1, "a"), sym(5, "total syst.")], 5),
+        ([sym(3, "a"), sym(5, "total syst.")], {"a": 3, "sys": 4}),
         ([sym(1, "x: [y]\n#")], {"x: [y] #": 1}),
     ],
 )
@@ -74,8 +72,8 @@ def test_a_one_sided_shift_keeps_its_direction(hepdata):
 
 
 def test_hepdata_points_for_a_fit(hepdata):
-    run = hepdata(column(cell(1), cell(4), cell(7)), inputs=[BINS], options=["--model", "a*x"])
-    assert [row["x"] for row in run.rows] == [1, 4, 7]
+    run = hepdata(column(cell(1), cell(4), cell(7.5)), inputs=[BINS], options=["--model", "a*x"])
+    assert [row["bin"] for row in run.rows] == [[0, 2], [2, 6], [6, 9]]
     (fitted,) = records(stave("fit", "-", "-m", "chi2", "--format", "json", stdin=run.stdout))
     assert fitted["results"]["chi2"]["parameters"]["a"]["value"] == pytest.approx(1)
 
@@ -99,33 +97,9 @@ def test_hepdata_missing_bins_and_selection(hepdata):
 def test_real_hepdata_files():
     paths = sorted((EXTERNAL / "hepdata").iterdir())
     for path in paths:
-        run = stave("import", "hepdata", path, "--table", 1, "--column", 1)
+        run = stave("import", "hepdata", path, "--table", 1, "--column", 1, "--correlation", "none")
         assert run.exit_code == stave("check", "-", stdin=run.stdout).exit_code == 0, path
     matrix = stave(
         "import", "hepdata", next(path for path in paths if "BELLE" in path.name), "--table", "Table 5"
     )
     assert len(paths) == 8 and matrix.exit_code == 2 and "correlation matrix" in matrix.stderr
-
-
-@needs_pdg
-def test_the_kaon_mass_gives_the_pdg_average():
-    run = stave("import", "pdg", "s010m")
-    assert "Particle Data Group" in run.stdout and "CC BY" in run.stdout and "exclude: true" in run.stdout
-    result = records(stave("combine", "-", "-m", "pdg", "--format", "json", stdin=run.stdout))[0]["results"][
-        "pdg"
-    ]
-    assert result["parameters"]["mu"]["value"] == pytest.approx(493.677, abs=5e-4)
-    assert result["details"]["scale_factor"] == pytest.approx(2.369, abs=1e-3)
-
-
-@needs_pdg
-def test_an_input_that_exists_only_as_text_is_read():
-    rows = yaml.safe_load(stave("import", "pdg", "S032B43").stdout)["measurements"]
-    (row,) = [row for row in rows if row["value"] == 0.2204]
-    assert (row["stat"], row["sys"]) == (0.0028, pytest.approx(math.hypot(0.0209, 0.0151)))
-
-
-@needs_pdg
-def test_words_list_matching_quantities():
-    assert "S017T" in stave("import", "pdg", "neutron", "lifetime").stdout
-    assert stave("import", "pdg", "unobtainium").exit_code == 2

@@ -1,105 +1,175 @@
-"""The `errors` of one HEPData value → stave's stat, sys and error."""
+"""The `errors` of one HEPData value, and what their labels say."""
 
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 from stavetool.read import numbers
 from stavetool.read.fields import Reader
-from stavetool.read.importers.writing import uncertainty
+from stavetool.read.importers.hepdata_tables import Key, Variable, number, values_of
+from stavetool.read.importers.writing import shifts, unused_name
 from stavetool.read.nodes import Node, Scalar
-from stavetool.read.numbers import Size
 
-_FILLER = r"(?:[\s,._-]*(?:unc|uncertainty|err|errors?))?\.?"
-_STAT = re.compile(rf"(?:data[ _-])?stat(?:istical|istics|s)?{_FILLER}(?:\s*[,(].*)?", re.IGNORECASE)
-_SYS = re.compile(rf"sys(?:t|tematics?)?{_FILLER}", re.IGNORECASE)
-_TOTAL = re.compile(rf"(?:tot|total|stat\.? ?\+ ?syst?){_FILLER}", re.IGNORECASE)
-_TOTAL_SYS = re.compile(
-    rf"(?:tot(?:al)?[\s,._]*{_SYS.pattern}|syst?[\s,._]*tot(?:al)?{_FILLER})", re.IGNORECASE
-)
-_RESERVED = ("stat", "error", "plus", "minus", "<<", "")
-_ROUNDED = 0.9  # parts that reach this share of a quoted total are taken to be all of it
+STAT, SYS, TOTAL = r"stat(?:istical|istics|s)?", r"sys(?:t|tematics?)?", r"tot(?:al)?"
+_FILLER = r"unc|uncert|uncertaint(?:y|ies)|err|errors?|rel|relative|abs|absolute|delta|mathrm|rm|text|pm"
+_JOINED = re.compile(r"(?:stat|sys)[a-z]*[\W_]*?(?:[+⊕&]|\\?oplus|\band\b|\bplus\b)[\W_]*(?:stat|sys)", re.I)
+_OF_A_TOTAL = rf"{TOTAL}|{STAT}|{SYS}|exp|experimental|and|o?plus|in|quad(?:rature)?|sum|of"
+_QUALIFIER = re.compile(r"\b(?:(?P<without>excl\w*|except|without|w o|wo|no|not incl\w*)|incl\w*|with)\b.*")
 
 
-def values_of(reader: Reader, node: Node | None, what: str) -> dict[str, Node]:
-    return {name: value for name, (_, value) in reader.entries(node, what).items()}
+class Shift(NamedTuple):
+    """One error: the value's signed shifts as its source goes up and down."""
+
+    up: float
+    down: float
+    unit: float | None = None  # for a percentage, the value that these are fractions of
+    rounding: float = 0.0  # half of its last digit, in the value's unit
+
+    @property
+    def sides(self) -> tuple[float, float]:
+        """The upper and the lower error, in the value's unit."""
+        scale = 1.0 if self.unit is None else self.unit
+        return max(self.up, self.down, 0) * scale, -min(self.up, self.down, 0) * scale
+
+    @property
+    def size(self) -> float:
+        return sum(self.sides) / 2
+
+    @property
+    def signed(self) -> bool:
+        return self.up < 0 or self.down > 0
+
+    def unsigned(self) -> Self:
+        return self._replace(up=max(self.up, self.down, 0), down=min(self.up, self.down, 0))
+
+    def less(self, parts: "Shift") -> "Shift":
+        """What is left in quadrature."""
+        plus, minus = (max(a * a - b * b, 0) ** 0.5 for a, b in zip(self.sides, parts.sides, strict=True))
+        return Shift(plus, -minus, None, self.rounding) if parts.size else self
 
 
-def _shift(reader: Reader, node: Node | None) -> Size:
+def quadrature(parts: Iterable[Shift]) -> Shift:
+    sides = [part.sides for part in parts]
+    return Shift(math.hypot(*(plus for plus, _ in sides)), -math.hypot(*(minus for _, minus in sides)))
+
+
+@dataclass(eq=False)
+class Point:
+    """One row of one column."""
+
+    row: int
+    key: tuple[Key, ...]
+    value: Decimal | None
+    errors: dict[str, Shift]
+    left_out: str = ""  # why
+
+
+@cache
+def words(label: str) -> str:
+    """The words that tell one label from another, in lower case."""
+    found = re.findall(r"[a-z]+", label.lower())
+    return " ".join(word for word in found if not re.fullmatch(_FILLER, word))
+
+
+def says(label: str, pattern: str) -> bool:
+    return bool(re.search(rf"\b(?:{pattern})\b", words(label)))
+
+
+def own_words(label: str) -> str:
+    """Without a remark on what is included or left out."""
+    return _QUALIFIER.sub("", words(label)).strip()
+
+
+def excludes(label: str) -> bool:
+    return bool((qualifier := _QUALIFIER.search(words(label))) and qualifier["without"])
+
+
+@cache
+def total_of(label: str) -> str:
+    """`error` if the label is that of the whole error, `sys` if of all the systematics, and otherwise ""."""
+    text = own_words(label)
+    joined = _JOINED.search(re.sub(r"mathrm|text|rm", "", label)) and says(text, STAT) and says(text, SYS)
+    known = _OF_A_TOTAL + (r"|lumi\w*" if says(text, SYS) else "")
+    if not (joined or says(text, TOTAL)) or not all(re.fullmatch(known, word) for word in text.split()):
+        return ""
+    return "error" if says(text, STAT) == says(text, SYS) else "sys" if says(text, SYS) else ""
+
+
+def is_overall(label: str) -> bool:
+    """Whether this is the kind of error that papers quote beside their total."""
+    return says(own_words(label), r"lumi?|lumin\w*|norm|normali[sz]ation|e?beam|global")
+
+
+def stated_correlation(label: str) -> str | None:
+    """`full` or `none`, where the label says so."""
+    text = own_words(label)
+    if says(text, r"part(?:ial|ially|ly)?|anti\w*"):
+        return None
+    if says(text, rf"u(?:n)?corr?\w*|(?:un|non|not) ?corr?(?:el\w*)?|{STAT}|mcstats?"):
+        return "none"
+    # After another word, as in "rad. corr.", it is short for a correction.
+    short = re.search(rf"(?:^|[,_:(]|\b(?:{SYS}|{TOTAL}|fully|unc|bin)\b)\W*corr?(?![a-z])", label, re.I)
+    return "full" if short or says(text, r"correl\w*|lumi?|lumin\w*|norm|normali[sz]ation") else None
+
+
+def _side(reader: Reader, node: Node | None, value: float) -> Shift:
     """HEPData writes '' or a dash for a side that has no error."""
     if node is None or (isinstance(node, Scalar) and (node.null or node.text.strip() in ("", "-", "%"))):
-        return Size(0.0, 0.0)
-    return reader.parsed(node, numbers.uncertainty) or Size(0.0, 0.0)
+        return Shift(0.0, 0.0)
+    size = reader.parsed(node, numbers.uncertainty) or numbers.Size(0.0, 0.0)
+    typed = number(reader.text(node).strip("±% ")) if size.plus else None
+    digit = 0.0 if typed is None else 10.0 ** int(typed.as_tuple().exponent)
+    unit = abs(value) if size.relative else None
+    down = -math.copysign(size.minus, size.plus)
+    return Shift(size.plus, down, unit, digit / 2 * (1 if unit is None else unit / 100))
 
 
-def _size(reader: Reader, fields: dict[str, Node], value: float) -> Size:
+def _shift(reader: Reader, fields: dict[str, Node], value: float) -> Shift:
     if "asymerror" not in fields:
-        return _shift(reader, fields.get("symerror"))
-    sides = values_of(reader, fields["asymerror"], "asymerror")
-    shifts = [_shift(reader, sides.get(side)) for side in ("plus", "minus")]
-    relative = all(shift.relative for shift in shifts if shift.plus)
-    up, down = (shift.plus * (abs(value) if shift.relative and not relative else 1) for shift in shifts)
-    # These are the value's signed shifts as the source goes up and down: they may be swapped or share a sign.
-    return Size(math.copysign(max(up, down, 0.0), up - down), abs(min(up, down, 0.0)), relative)
+        return _side(reader, fields.get("symerror"), value)
+    typed = values_of(reader, fields["asymerror"], "asymerror")
+    sides = [_side(reader, typed.get(side), value) for side in ("plus", "minus")]
+    relative = all(side.unit is not None for side in sides if side.up)
+    up, down = (side.up * (1 if relative or side.unit is None else side.unit) for side in sides)
+    return Shift(up, down, abs(value) if relative else None, max(side.rounding for side in sides))
 
 
-def _total(sizes: Iterable[Size], value: float) -> Size:
-    scaled = [(size, abs(value) if size.relative else 1.0) for size in sizes]
-    plus, minus = (math.hypot(*(size[side] * scale for size, scale in scaled)) for side in (0, 1))
-    return Size(plus, minus)
-
-
-def _source(label: str, alone: bool) -> str:
-    if _STAT.fullmatch(label):
-        return "stat"
-    if _TOTAL.fullmatch(label) or (alone and label.lower() in ("", "error")):
-        return "error"
-    name = re.sub(r"^syst?\s*,\s*", "", label, flags=re.IGNORECASE)
-    if _SYS.fullmatch(label) or _TOTAL_SYS.fullmatch(label):
-        return "sys"
-    return name if name.lower() not in _RESERVED else f"sys,{name}" if name else "unlabelled"
-
-
-def read_errors(reader: Reader, node: Node | None, value: float) -> dict[str, Size]:
-    """Sizes by source, without counting a quoted total and its parts twice. Empty if a side has no error."""
-    entries = [values_of(reader, entry, "an error") for entry in reader.items(node, "errors")]
-    labelled = [(reader.text(fields.get("label")), _size(reader, fields, value)) for fields in entries]
-    sizes: dict[str, Size] = {}
-    totals: dict[str, Size] = {}
-    alone = sum(bool(size.minus or size.plus) for _, size in labelled) == 1
-    for label, size in labelled:
-        name = base = _source(label, alone)
-        if name == "stat" and name in sizes:
-            sizes[name] = _total([sizes[name], size], value)
-        elif name == "error" or _TOTAL_SYS.fullmatch(label):
-            totals |= {name: size} if size.plus or size.minus else {}
+def read_point(column: Variable, row: int, key: tuple[Key, ...]) -> Point:
+    """The errors are by source, and any totals are still among them."""
+    reader, value = column.reader, number(column.text(row))
+    if value is None:
+        return Point(row, key, None, {})
+    entries = [
+        values_of(reader, each, "an error")
+        for each in reader.items(column.cells[row].get("errors"), "errors")
+    ]
+    labelled = [(reader.text(each.get("label")), _shift(reader, each, float(value))) for each in entries]
+    alone = sum(bool(shift.up or shift.down) for _, shift in labelled) == 1
+    errors: dict[str, Shift] = {}
+    stats, stat_totals = list[Shift](), list[Shift]()
+    for label, shift in labelled:
+        text = words(re.split(r"(?<=\w)\.?\s*[,(]", label)[0])
+        if re.fullmatch(rf"(?:{TOTAL} {STAT}|{STAT} {TOTAL})", words(label)):
+            stat_totals.append(shift)
+        elif re.fullmatch(rf"(?:data )?{STAT}", text) and not total_of(label):
+            stats.append(shift)
+        elif alone and not words(label) and (shift.up or shift.down):
+            errors["error"] = shift.unsigned()
         else:
-            repeat = 1
-            while name.lower() in map(str.lower, sizes):
-                name = f"{base}-{(repeat := repeat + 1)}"
-            sizes[name] = size
-    sizes = {name: size for name, size in sizes.items() if size.plus or size.minus}
-    for name in sorted(totals, reverse=True):  # the systematic total first, as it is part of the other
-        kept = {"stat": sizes["stat"]} if name == "sys" and "stat" in sizes else {}
-        parts = _total((size for part, size in sizes.items() if part not in kept), value)
-        whole = _total([totals[name]], value)
-        if parts.plus + parts.minus < _ROUNDED * (whole.plus + whole.minus):
-            sizes = kept | {name: totals[name]}
-    total = _total(sizes.values(), value)
-    return sizes if total.plus and total.minus else {}
+            plain = re.fullmatch(SYS, words(label)) and not re.search(r"\d", label)
+            name = "sys" if plain else label if total_of(label) else re.sub(r"(?i)^syst?\s*,\s*", "", label)
+            errors[unused_name(name, errors)] = shift
+    if stats := stat_totals or stats:
+        errors = {"stat": stats[0].unsigned() if len(stats) == 1 else quadrature(stats)} | errors
+    return Point(row, key, value, {name: shift for name, shift in errors.items() if shift.up or shift.down})
 
 
-def is_opposite(name: str, size: Size) -> bool:
-    return name not in ("stat", "error") and math.copysign(1, size.plus) < 0
-
-
-def error_fields(sizes: dict[str, Size]) -> dict[str, Any]:
+def error_fields(errors: dict[str, Shift]) -> dict[str, Any]:
     """The keys of a stave measurement."""
-    typed = {}
-    for name, size in sizes.items():
-        upper, lower = (abs(side) * (100 if size.relative else 1) for side in (size.plus, size.minus))
-        sides = (-lower, upper) if is_opposite(name, size) else (upper, lower)
-        typed[name] = uncertainty(*sides, size.relative)
+    typed = {name: shifts(shift.up, shift.down, shift.unit is not None) for name, shift in errors.items()}
     fields = {name: typed.pop(name) for name in ("stat", "error") if name in typed}
     return fields | ({"sys": typed["sys"] if list(typed) == ["sys"] else typed} if typed else {})

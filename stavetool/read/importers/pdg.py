@@ -5,19 +5,31 @@ import re
 import sqlite3
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from stavetool.errors import Diagnostic, InputError
+from stavetool import combiners
+from stavetool.errors import Diagnostic, InputError, StaveError
 from stavetool.notation import printable
-from stavetool.read import numbers
-from stavetool.read.importers.writing import comment, keyed, listed, uncertainty
-from stavetool.read.numbers import Size, shown
+from stavetool.options import Options
+from stavetool.read.fields import Reader
+from stavetool.read.files import File
+from stavetool.read.importers.pdg_inputs import Input, measurements, read_input
+from stavetool.read.importers.writing import comment, keyed, listed, nested
+from stavetool.read.nodes import parse_yaml
+from stavetool.read.numbers import shown
+from stavetool.read.yaml.document import Overrides, read_document
+from stavetool.results import Estimate
+from stavetool.table import AVERAGE
 
 _MEASUREMENTS = """
     SELECT v.*, m.comment, r.document_id FROM pdgmeasurement m
     JOIN pdgmeasurement_values v ON v.pdgmeasurement_id = m.id
     LEFT JOIN pdgreference r ON r.id = m.pdgreference_id
-    WHERE m.pdgid = ? ORDER BY m.sort, v.sort"""
+    WHERE m.pdgid_id = (SELECT id FROM pdgid WHERE pdgid = ?) ORDER BY m.sort, v.sort"""
+_FOOTNOTES = """
+    SELECT f.text FROM pdgmeasurement_footnote link JOIN pdgfootnote f ON f.id = link.pdgfootnote_id
+    WHERE link.pdgmeasurement_id = ? AND f.text IS NOT NULL ORDER BY f.footnote_index"""
+_AVERAGE = "SELECT * FROM pdgdata WHERE pdgid = ? AND value_type = 'AC'"
 _QUANTITIES = """
     SELECT q.pdgid, q.description, parent.description AS particle, count(*) AS inputs FROM pdgid q
     JOIN pdgmeasurement m ON m.pdgid_id = q.id
@@ -31,6 +43,8 @@ _DESCRIPTIONS = """
 # The listings use symbols and their own terms where people use these words.
 _TERMS = {"lifetime": "life", "neutron": "n", "proton": "p", "muon": "mu", "electron": "e", "top": "t"}
 _TERMS |= {"kaon": "k", "pion": "pi", "higgs": "h"}
+AGREEMENT = 0.05  # of the PDG's error: a smaller difference hardly shows in the two digits that it quotes
+_SAME_SCALE = 3  # errors, within which two averages of the same inputs surely lie
 
 
 class Database:
@@ -80,44 +94,100 @@ class Database:
         return "".join(lines)
 
     def stave_file(self, identifier: str, column: str | None = None) -> tuple[str, list[Diagnostic]]:
+        """The file's text, and warnings of what was left out and of any difference from the PDG's average."""
         identifier = identifier.upper()
-        listing = _one_column(identifier, self._query(_MEASUREMENTS, identifier), column)
-        rows, omitted, warnings = [], [], []
+        entries = self._query(_MEASUREMENTS, identifier)
+        listing = _one_column(identifier, entries, column)
+        inputs, omitted, warnings = [], [], []
         for entry in listing:
             name, text = " ".join((entry["document_id"] or "").split()), (entry["value_text"] or "").strip()
-            if figures := _figures(entry):
-                extras = {"exclude": not entry["used_in_average"], "note": (entry["comment"] or "").strip()}
-                rows.append(
-                    {"name": name, **figures} | {key: extra for key, extra in extras.items() if extra}
-                )
+            if found := read_input(entry):
+                notes = self._query(_FOOTNOTES, entry["pdgmeasurement_id"])
+                inputs.append(found._replace(name=name, footnotes=[" ".join(n[0].split()) for n in notes]))
             elif text:
                 omitted.append(comment(f"Left out, as it is not a value with errors: {name}: {text}"))
                 if entry["used_in_average"] and not entry["limit_type"]:
-                    message = f"{name} exists only as the text {shown(text)}; add it by hand if it belongs"
-                    warnings.append(Diagnostic(message, severity="warning"))
-        if not rows:
+                    warnings.append(
+                        f"{name} exists only as the text {shown(text)}; add it by hand if it belongs"
+                    )
+        if not inputs:
             raise InputError(f"{identifier} has only limits or text, and no value with errors to combine")
-        if all("exclude" in row for row in rows):
-            message = "the PDG averages none of these; remove `exclude` from those that you want"
-            warnings.append(Diagnostic(message, severity="warning"))
+        average = next(iter(self._query(_AVERAGE, identifier)), None)
+        if listing[0]["column_name"] != entries[0]["column_name"] and column and column.lower() != "value":
+            average = None  # it is that of the listing's main column
+        body, differences = _body(inputs), list[str]()
+        if not any(each.averaged for each in inputs):
+            warnings.append("the PDG averages none of these; remove `exclude` from those that you want")
+        elif average and average["value"] is not None and average["error_positive"]:
+            body, differences = _compared(inputs, average)
         description, parent = self._query(_DESCRIPTIONS, identifier)[0]
         title = f"{description} ({identifier}{f' {column}' if column else ''})"
-        head = self._credit(identifier) + (comment(f"Listed under {parent}.") if parent else "")
-        head += keyed(title=title, unit=listing[0]["unit_text"])
-        return head + listed("measurements", rows) + "".join(omitted), warnings
+        head = self._credit(identifier, average) + (comment(f"Listed under {parent}.") if parent else "")
+        head += "".join(map(comment, differences)) + keyed(title=title, unit=listing[0]["unit_text"])
+        problems = [Diagnostic(printable(line), severity="warning") for line in (*warnings, *differences)]
+        return head + body + "".join(omitted), problems
 
-    def _credit(self, identifier: str) -> str:
+    def _credit(self, identifier: str, average: sqlite3.Row | None) -> str:
         info = {row["name"]: row["value"] for row in self._query("SELECT name, value FROM pdginfo")}
         lines = [
             f"From {re.sub('</?i>', '', info['citation'])}.",
             f"{info['license']}; reformatted from listing {identifier} of the {info['edition']} edition.",
-            "`exclude` marks what the PDG does not average. Its database holds no correlations,",
-            "and rounds the inputs that it rescales, so results can differ slightly from its own.",
+            "`exclude` marks what the PDG does not average.",
         ]
-        for row in self._query("SELECT * FROM pdgdata WHERE pdgid = ? AND value_type = 'AC'", identifier):
-            scale = f", with S = {row['scale_factor']:.2f}" if (row["scale_factor"] or 1) > 1 else ""
-            lines.append(f"The PDG's average: {row['value_text']}{scale}.")
+        if average:
+            scale = f", with S = {average['scale_factor']:.2f}" if (average["scale_factor"] or 1) > 1 else ""
+            lines.append(f"The PDG's average: {average['value_text']}{scale}.")
         return "".join(map(comment, lines))
+
+
+def _body(inputs: list[Input]) -> str:
+    rows, shared = measurements(inputs)
+    why = comment("The footnotes say that these inputs are common to several measurements.") if shared else ""
+    sources = nested({"sources": {name: {"correlation": "full"} for name in shared}})
+    return why + sources + listed("measurements", rows)
+
+
+def _average(body: str) -> Estimate | None:
+    """What `stave combine -m pdg` will give."""
+    root, aliased = parse_yaml(body, "")
+    table = root and read_document(Reader(""), File("", body, ""), root, aliased, Overrides()).table
+    try:
+        return combiners.combine(table, "pdg", Options()).parameters[AVERAGE] if table else None
+    except StaveError:
+        return None
+
+
+def _compared(inputs: list[Input], average: sqlite3.Row) -> tuple[str, list[str]]:
+    """The measurements as text, and how their average differs from the PDG's."""
+    value, plus = average["value"], average["error_positive"]
+    minus = abs(average["error_negative"] or plus)
+    ours, lines = _average(body := _body(inputs)), []
+    if ours is None:
+        return body, [f"these inputs cannot be averaged as they are; the PDG has {average['value_text']}"]
+    # The database has lost the power of ten from the heading of a few columns.
+    factor, reach = 10.0 ** average["display_power_of_ten"], _SAME_SCALE * max(plus, minus)
+    if abs(ours.value * factor - value) < reach < min(abs(ours.value - value), ours.plus):
+        lines.append(
+            f"the database's inputs differ from the PDG's average, {average['value_text']}, by a factor of "
+            f"{1 / factor:g}, the unit of its printed column; they are multiplied by {factor:g}"
+        )
+        inputs = [each.scaled(factor) for each in inputs]
+        ours = _average(body := _body(inputs)) or ours
+    gaps = (ours.value - value, ours.plus - plus, ours.minus - minus)
+    if max(map(abs, gaps)) > AGREEMENT * (plus + minus) / 2:
+        digits = 3 + max(0, math.floor(math.log10(abs(value / plus) or 1)))
+        here, there = (
+            f"{centre:.{digits}g} +{upper:.3g} -{lower:.3g}"
+            for centre, upper, lower in ((ours.value, ours.plus, ours.minus), (value, plus, minus))
+        )
+        cause = "the database rounds its inputs, and lacks the PDG's correlations and inputs from elsewhere"
+        if measurements(inputs)[1]:
+            cause += "; and the PDG finds S after spreading a common error over the inputs' own"
+        lines.append(f"-m pdg gives {here}, which differs from the PDG's average, {there}; {cause}")
+    if lines:
+        footnotes = dict.fromkeys(note for each in inputs if each.averaged for note in each.footnotes)
+        lines += [f"footnote: {note}" for note in footnotes]
+    return body, lines
 
 
 def _one_column(identifier: str, listing: list[sqlite3.Row], wanted: str | None) -> list[sqlite3.Row]:
@@ -125,34 +195,8 @@ def _one_column(identifier: str, listing: list[sqlite3.Row], wanted: str | None)
     chosen = [name for name in columns if name.lower() == (wanted or "value").lower()]
     if wanted is None and not chosen:
         chosen = (
-            list(dict.fromkeys(entry["column_name"] for entry in listing if _figures(entry))) or columns[:1]
+            list(dict.fromkeys(entry["column_name"] for entry in listing if read_input(entry))) or columns[:1]
         )
     if len(chosen) != 1:
         raise InputError(f"{identifier} has the columns {', '.join(columns)}; choose one with --column")
     return [entry for entry in listing if entry["column_name"] == chosen[0]]
-
-
-def _figures(entry: sqlite3.Row) -> dict[str, Any] | None:
-    """The value and the errors, unless this is a limit, a range or a remark."""
-    if entry["limit_type"]:
-        return None
-    if entry["value"] is not None and entry["error_positive"] is not None:
-        stat, syst, total = (
-            Size(abs(entry[f"{part}error_positive"] or 0.0), abs(entry[f"{part}error_negative"] or 0.0))
-            for part in ("stat_", "syst_", "")
-        )
-        value, sizes = entry["value"], [stat, syst] if any(stat) and any(syst) else [total]
-    else:  # results with three or more errors exist only as text
-        try:
-            value, _, sizes = numbers.labelled_errors(entry["value_text"] or "")
-        except ValueError:
-            return None
-    if not any(size.plus for size in sizes) or not any(size.minus for size in sizes):
-        return None
-    parts = {"stat": sizes[:1], "sys": sizes[1:]} if len(sizes) > 1 else {"error": sizes}
-    return {"value": float(value)} | {
-        name: uncertainty(
-            math.hypot(*(size.plus for size in part)), math.hypot(*(size.minus for size in part))
-        )
-        for name, part in parts.items()
-    }
