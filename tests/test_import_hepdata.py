@@ -277,3 +277,13 @@ def test_bins_of_any_label_are_averaged(imported, labels):
     }
     (record,) = records(stave("combine", imported(data, data).path, "-m", "chi2", "--format", "json"))
     assert [p["value"] for p in record["results"]["chi2"]["parameters"].values()] == pytest.approx(VALUES)
+
+
+def test_an_import_can_be_written_again_beside_its_table(tmp_path):
+    path = write(tmp_path / "table.yaml", yaml.safe_dump(SPLIT))
+    targets = ["out.yaml", "out.yaml", "table.yaml"]
+    assert [stave("import", "hepdata", path, "-o", tmp_path / name).exit_code for name in targets] == [
+        0,
+        0,
+        2,
+    ]

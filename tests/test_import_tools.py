@@ -184,3 +184,14 @@ def test_bad_gvm_input_is_refused(tmp_path, wrong, message):
     run = stave("import", "gvm", gvm_input(tmp_path, [wrong]))
     assert run.exit_code == 2 and message in run.stderr
     assert "has no `data`" in stave("import", "gvm", INPUTS / "wmass.yaml").stderr
+
+
+def test_a_convino_hessian_of_estimates_alone_is_their_statistical_error(tmp_path):
+    block = FITTED[: FITTED.index("[not fitted]")]
+    convino(tmp_path, block, "[hessian]\n  f1 0.04\n  JES 0 1\n[end hessian]\n")
+    with_source = load(tmp_path / "out.yaml").errors("stat")[0]
+    write(tmp_path / "fitted.txt", FITTED.replace(block, "[hessian]\n  f1 0.04\n[end hessian]\n"))
+    write(tmp_path / "config.txt", CONFIG[: CONFIG.index("[correlations]")])
+    stave("import", "convino", tmp_path / "config.txt", "-o", tmp_path / "alone.yaml")
+    assert load(tmp_path / "alone.yaml").errors("stat")[0] == pytest.approx([1, 2, 5])
+    assert with_source == pytest.approx([1, 2, 5])

@@ -177,7 +177,7 @@ def read_record(path: str, problems: list[Diagnostic], opened: list[str]) -> lis
     def table(reader: Reader, fields: dict[str, Node]) -> DataTable:
         listed = PurePosixPath(reader.text(fields.get("data_file"))).name  # always beside the submission
         beside = Path(reader.path).parent / listed
-        opened.append(str(beside))
+        opened.extend([str(beside)] if listed else [])
 
         def load() -> tuple[Reader, dict[str, Node]]:
             if "dependent_variables" in fields:
