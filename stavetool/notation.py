@@ -16,6 +16,7 @@ ASYMMETRIC = re.compile(r" \+([\d.∞]+) -([\d.∞]+)")
 
 _EXACT = Context(prec=1000, rounding=ROUND_HALF_UP)  # any double, written out in full
 _GUARD_DIGITS = 7
+_MAIN_PART = 0.5  # of the largest part of an error; the digits of smaller ones do not show in the sum
 _SPARE_DIGITS = 2  # a number that goes on further beyond its error's two digits was computed, not published
 # Control codes, line separators, lone surrogates, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -128,10 +129,9 @@ def input_place(
     own = int(typed) if math.isfinite(typed) else _own_place(estimate.value)
     if own < usual - _SPARE_DIGITS:
         return computed
-    places = (_own_place(error) for error in parts or (estimate.minus, estimate.plus) if 0 < error < math.inf)
+    errors = [error for error in parts or (estimate.minus, estimate.plus) if 0 < error < math.inf]
+    places = (_own_place(error) for error in errors if error >= _MAIN_PART * max(errors))
     of_errors = min((place for place in places if place >= usual - _SPARE_DIGITS), default=computed)
-    if len(parts) > 2:  # a small part must not add digits to the sum, which keeps at least one
-        of_errors = min(max(of_errors, usual - 1), usual + 1)
     return min(own, of_errors) if math.isfinite(typed) else min(own, of_errors, usual)
 
 

@@ -120,6 +120,11 @@ def test_one_far_outlier_becomes_an_arrow():
     assert top.get_ylim()[1] < 7 and any(line.get_marker() == "^" for line in top.lines)
 
 
+def test_a_row_without_a_name_goes_by_its_group():
+    (ax,) = analysis_of(groups=["BaBar", "Belle", "LHCb"]).plot("summary").axes
+    assert row_names(ax)[:3] == ["BaBar", "Belle", "LHCb"]
+
+
 def test_two_clusters_both_stay_in_view():
     low, high = line_up(analysis_of([0, 0.5, 1, 1000, 1001]), "mu").window()
     assert low < -1 and high > 1002

@@ -1,6 +1,8 @@
 """What reports and figures call things, and which parameters they put first when there are many."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 from stavetool.results import Analysis, Estimate, Result
 from stavetool.table import Table
@@ -22,6 +24,16 @@ def method_label(name: str, result: Result) -> str:
 
 def full_label(analysis: Analysis, name: str) -> str:
     return method_label(method_name(analysis.table, name), analysis.results[name])
+
+
+def row_labels(table: Table, rows: Sequence[int]) -> list[str]:
+    """Among these rows, one without a name goes by its group if it is that group's only one."""
+    sizes = Counter(table.groups[row] for row in rows)
+    return [
+        group if group and not table.names[row] and sizes[group] == 1 else table.labels[row]
+        for row in rows
+        for group in [table.groups[row]]
+    ]
 
 
 def parameter_names(analysis: Analysis) -> list[str]:

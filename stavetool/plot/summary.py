@@ -9,7 +9,7 @@ from matplotlib.figure import SubFigure
 
 from stavetool import notation
 from stavetool.plot import style
-from stavetool.plot.labels import full_label, leading, parameter_names
+from stavetool.plot.labels import full_label, leading, parameter_names, row_labels
 from stavetool.plot.lineup import Lineup, line_ups, published_places
 from stavetool.plot.style import GREY, INK, PALE, Panel, Scale
 from stavetool.results import Analysis, Estimate
@@ -66,15 +66,16 @@ def _place_inputs(ax: Axes, rows: _Rows, table: Table, lineup: Lineup, rounding:
         return heights
     groups, power = _grouped(table, lineup.rows), lineup.power()
     places = published_places(table, lineup.rows.tolist(), rounding)
+    labels = row_labels(table, lineup.rows.tolist())
     for position, (group, members) in enumerate(groups.items()):
         top = rows.next
-        if group and [table.labels[lineup.rows[index]] for index in members] != [group]:
+        if group and [labels[index] for index in members] != [group]:
             rows.add(style.label(group, 28), colour=GREY, weight="bold")
         for index in members:
             row = lineup.rows[index]
             numbers = notation.input_text(lineup.input(index), places[index], rounding, power)
             heights[index] = rows.add(
-                style.label(table.labels[row]), numbers, GREY if table.excluded[row] else INK
+                style.label(labels[index]), numbers, GREY if table.excluded[row] else INK
             )
         if position % 2:
             ax.axhspan(top - 0.5, rows.next - 0.5, color=PALE, linewidth=0, zorder=0)
@@ -203,7 +204,11 @@ def summary(analysis: Analysis, rounding: str) -> Panel:
     table = analysis.table
     lineups = line_ups(analysis, leading(analysis, MOST_PARAMETERS))
     rows, columns = style.grid_shape(len(lineups), _columns(lineups))
-    longest = min(max(map(len, table.labels)), 34) if len(table) <= MOST_NAMED * len(lineups) else 0
+    longest = (
+        min(max(map(len, (*table.labels, *table.groups))), 34)
+        if len(table) <= MOST_NAMED * len(lineups)
+        else 0
+    )
     longest = max([longest, *(min(len(full_label(analysis, name)), 40) for name in analysis.results)])
     digits = max(
         (len(notation.estimate_text(e, rounding)) for lineup in lineups for e in lineup.results.values()),

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 from stavetool import notation
 from stavetool.options import Options
-from stavetool.plot.labels import is_crowded, leading, method_name, parameter_names
+from stavetool.plot.labels import is_crowded, leading, method_name, parameter_names, row_labels
 from stavetool.plot.lineup import Lineup, line_ups
 from stavetool.report.budget import Budget, headline, headline_grid
 from stavetool.report.correlations import correlation_blocks
@@ -55,7 +55,7 @@ def _charts(analysis: Analysis, lineups: list[Lineup]) -> list[Chart]:
         Chart(
             ": ".join(filter(None, ["" if alone else lineup.parameter, level])),
             lineup,
-            [table.labels[row] for row in lineup.rows.tolist()],
+            row_labels(table, lineup.rows.tolist()),
             table.excluded[lineup.rows].tolist(),
             table.display.methods,
         )
