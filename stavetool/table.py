@@ -257,15 +257,59 @@ class Table(Frozen):
     display: Display = Display()
 
     @classmethod
-    def from_arrays(cls, value: ArrayLike, **columns: Any) -> "Table":
-        """Measurements to average, or points at `x`. A single number stands for a whole column.
+    def from_arrays(
+        cls,
+        value: Any,
+        *,
+        stat: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        sys: ArrayLike | Mapping[str, Any] | None = None,
+        error: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        covariance: ArrayLike | None = None,
+        r: ArrayLike = 0.0,
+        correlation: Mapping[str, ArrayLike] | None = None,
+        x: ArrayLike | None = None,
+        x_error: ArrayLike | None = None,
+        at: Mapping[str, ArrayLike] | None = None,
+        bins: ArrayLike | None = None,
+        quantities: Iterable[str] | None = None,
+        measures: Iterable[str] | None = None,
+        theory: ArrayLike | None = None,
+        slopes: Mapping[str, ArrayLike] | None = None,
+        names: Iterable[str] | None = None,
+        groups: Iterable[str] | None = None,
+        title: str = "",
+        unit: str = "",
+    ) -> "Table":
+        """A table from columns, which mean what a file's keys do. A single number stands for a whole column.
 
-        `sys` may map source names to columns. An error of shape (2, N) is the lower and then the upper one.
-        `correlation` maps a source's name to one number or a matrix; the other sources are uncorrelated.
+        `value` holds numbers, or `uncertainties` numbers, whose errors and correlations are kept.
+        `stat`, `sys` and `error` are a column, an array (2, N) of lower and upper errors, or a mapping with
+        minus and plus, or up and down. `sys` may also be a mapping or a DataFrame of named sources.
+        `correlation` maps a source to a number or a matrix; the others are uncorrelated. `covariance` is the
+        total, in place of all those. `r` is the relative error on every error but `stat`.
+        `x`, `x_error`, `at` and `bins` (N + 1 edges, or N pairs) place the points for `with_model`.
+        `quantities`, `measures`, or `theory` with `slopes` say what else a row measures. NaN or "" marks a
+        row that lacks one of these. `names`, `groups`, `title` and `unit` label the report.
+
+            table = Table.from_arrays([10.1, 9.7], stat=[0.2, 0.3], sys=0.1, correlation={"sys": 1})
         """
+        columns = {name: column for name, column in locals().items() if name != "cls"}
         from stavetool.arrays import table_from_arrays
 
-        return table_from_arrays(value, **columns)
+        return table_from_arrays(**columns)
+
+    @classmethod
+    def from_frame(cls, frame: Any, columns: Mapping[str, str | int] | None = None) -> "Table":
+        """A table from a DataFrame or a dict of columns, whose headings are read as a sheet's.
+
+        `columns` picks columns by heading, or by number from 1, and ignores the rest. NaN is a blank cell,
+        and an index of text names the rows. The values may be `uncertainties` numbers.
+
+            table = Table.from_frame(supernovae, columns={"x": "zcmb", "value": "mb", "stat": "dmb"})
+        """
+        from stavetool.arrays import table_from_frame
+
+        return table_from_frame(frame, columns)
 
     def __repr__(self) -> str:
         from stavetool.notebook import table_text

@@ -90,7 +90,7 @@ def test_a_model_that_is_never_finite_is_no_result():
 
 
 def test_the_linear_variance_pole_is_named():
-    table = Table.from_arrays([0, 10], error=[[2, 1], [1, 2]], names="AB")
+    table = Table.from_arrays([0, 10], error={"minus": [2, 1], "plus": [1, 2]}, names="AB")
     with pytest.raises(FitError, match=r"pole.*both B and A"):
         combine(table, "chi2", asymmetric="linear-variance")
 

@@ -39,6 +39,13 @@ _NO_STANDARD_ERROR = re.compile(
     r"|[fh]whm|iqr|mad|range|var(?:iance)?|max(?:imum)?|tol(?:erance)?|half.?width",
     re.IGNORECASE,
 )
+_GARBLED_COVERAGE = re.compile(r"[\d.]|k\s*=|c[il][\s_=]*[\d.]+%?$", re.I)
+_PARTS = {
+    **dict.fromkeys(("stat", "statistical"), "stat"),
+    **dict.fromkeys(("sys", "syst", "systematic", "systematics"), "sys"),
+    **dict.fromkeys(("error", "tot", "total", "stat+sys", "stat+syst"), "error"),
+}
+_ERROR_WORD = re.compile(r"(?<=.)(?:err(?:ors?)?|unc(?:ert(?:ainty|ainties)?)?)$")
 
 
 class Coverage(NamedTuple):
@@ -70,7 +77,7 @@ def is_unit(label: str, *, clearly: bool = False) -> bool:
     return all(terms) and (not clearly or any(term and term["clear"] for term in terms))
 
 
-def source_label(label: str, unit: str, *, among_sources: bool) -> str:
+def _source_label(label: str, unit: str, *, among_sources: bool) -> str:
     """The source that a label names, or "" if it only repeats what goes without saying.
 
     `among_sources` says that other errors of the same result are labelled, as (exp) is beside (mb).
@@ -93,3 +100,37 @@ def source_label(label: str, unit: str, *, among_sources: bool) -> str:
         )
         raise ValueError(f"({label}) does not say how many standard errors this is; {mend}")
     return label
+
+
+def source_name(label: str) -> str:
+    """`stat`, `sys` or `error` for any spelling of those, and otherwise the label itself."""
+    return _PARTS.get(_ERROR_WORD.sub("", re.sub("[ ._]", "", label.lower())), label)
+
+
+def read_labels(typed: str, words: list[list[str]], unit: str) -> tuple[list[str], list[float]]:
+    """Each error's source and coverage factor, from what stands in brackets after it."""
+    split = [[split_coverage(word) for word in own] for own in words]
+    labels, factors = [], []
+    for own in split:
+        among = any(rest for other in split if other is not own for _, rest in other)
+        named = [name for _, rest in own if (name := _source_label(rest, unit, among_sources=among))]
+        stated = sorted((coverage for coverage, _ in own if coverage), key=lambda each: each.from_level)
+        if len(named) > 1 or any(_GARBLED_COVERAGE.match(name) for name in named):
+            raise ValueError(f"{typed} has a label that is unclear; write one, such as (stat) or (k=2)")
+        labels.append(source_name(named[0]) if named else "")
+        factors.append(stated[0].factor if stated else None)
+    if None in factors and factors[-1] not in (None, 1):
+        mend = "give each its own, as in ± 2 (stat, k=2) ± 1 (sys, k=1)"
+        raise ValueError(f"{typed} does not say which errors the coverage factor is for; {mend}")
+    return labels, [factor or 1.0 for factor in factors]
+
+
+def named_sources(labels: list[str]) -> list[str]:
+    """A lone error without a label is the total, and two are stat and sys."""
+    spare = [name for name in ("stat", "sys") if name not in labels] if len(labels) > 1 else ["error"]
+    if labels.count("") > len(spare):
+        raise ValueError("these errors cannot be told apart; label each, as in ± 0.3 (stat) ± 0.1 (lumi)")
+    sources = [label or spare.pop(0) for label in labels]
+    if len({source.lower() for source in sources}) < len(sources):
+        raise ValueError("two errors have the same label; give each its own")
+    return sources

@@ -8,7 +8,7 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
-from stavetool.read.labels import source_label, split_coverage
+from stavetool.read.labels import named_sources, read_labels, split_coverage
 
 
 class Size(NamedTuple):
@@ -48,26 +48,14 @@ _LABEL = re.compile(
 _SYMMETRIC = re.compile(r"\s*±")
 _SIGNED = re.compile(r"[\s^_/,]*(?=[-+])")
 _WHOLE_SIDES = re.compile(r"[\s^_]*\+\s*(\d+)([\s^_/,]*)-\s*(\d+)\s*")
-_GARBLED_COVERAGE = re.compile(r"[\d.]|k\s*=|c[il][\s_=]*[\d.]+%?$", re.I)
 _END = re.compile(r"\s*$")
 _OPEN, _CLOSE = re.compile(r"\s*\("), re.compile(r"\s*\)")
-_PARTS = {
-    **dict.fromkeys(("stat", "statistical"), "stat"),
-    **dict.fromkeys(("sys", "syst", "systematic", "systematics"), "sys"),
-    **dict.fromkeys(("error", "tot", "total", "stat+sys", "stat+syst"), "error"),
-}
-_ERROR_WORD = re.compile(r"(?<=.)(?:err(?:ors?)?|unc(?:ert(?:ainty|ainties)?)?)$")
 _WITH_COMMA = re.compile(r"\d+(?:\.\d+)*(?:,\d+)+(?:\.\d+)?")
 
 
 def shown(text: str) -> str:
     """A user's text, made safe and short enough for a message."""
     return repr(text if len(text) <= 40 else text[:37] + "...")
-
-
-def source_name(label: str) -> str:
-    """`stat`, `sys` or `error` for any spelling of those, and otherwise the label itself."""
-    return _PARTS.get(_ERROR_WORD.sub("", re.sub("[ ._]", "", label.lower())), label)
 
 
 def comma_doubt(text: str) -> str:
@@ -140,7 +128,7 @@ def quoted_result(text: str, unit: str = "") -> Quoted:
     bare = text.strip().removesuffix(unit)
     has_unit = (unit[:1].isalpha() or unit == "%") and not bare[-1:].isalpha()
     value, labels, sizes = labelled_errors(bare if has_unit else text, unit)
-    return Quoted(value, dict(zip(_sources(labels), sizes, strict=True)))
+    return Quoted(value, dict(zip(named_sources(labels), sizes, strict=True)))
 
 
 def labelled_errors(text: str, unit: str = "") -> tuple[Decimal, list[str], list[Size]]:
@@ -158,7 +146,7 @@ def labelled_errors(text: str, unit: str = "") -> tuple[Decimal, list[str], list
     if errors and (wrapped or factor):
         words[-1] += scanner.labels()
     scanner.finish()
-    labels, factors = _read_labels(text, words, unit)
+    labels, factors = read_labels(shown(text), words, unit)
     partly = 0 < scanner.powers < scanner.numbers or _exponent_in_doubt(scanner.figures)
     if errors and partly and not wrapped:
         mend = "write (1.2 ± 0.3)e-3 for all of them, or give each its own, as in 1.2e0 ± 3e-4"
@@ -171,24 +159,6 @@ def labelled_errors(text: str, unit: str = "") -> tuple[Decimal, list[str], list
 def states_coverage(text: str) -> bool:
     """Whether a value or an error carries its own coverage factor, which another must not divide again."""
     return any(split_coverage(label[label.lastindex or 0])[0] for label in _LABEL.finditer(text[:MAX_TEXT]))
-
-
-def _read_labels(text: str, words: list[list[str]], unit: str) -> tuple[list[str], list[float]]:
-    """Each error's source and coverage factor, from what stands in brackets after it."""
-    split = [[split_coverage(word) for word in own] for own in words]
-    labels, factors = [], []
-    for own in split:
-        among = any(rest for other in split if other is not own for _, rest in other)
-        named = [name for _, rest in own if (name := source_label(rest, unit, among_sources=among))]
-        stated = sorted((coverage for coverage, _ in own if coverage), key=lambda each: each.from_level)
-        if len(named) > 1 or any(_GARBLED_COVERAGE.match(name) for name in named):
-            raise ValueError(f"{shown(text)} has a label that is unclear; write one, such as (stat) or (k=2)")
-        labels.append(source_name(named[0]) if named else "")
-        factors.append(stated[0].factor if stated else None)
-    if None in factors and factors[-1] not in (None, 1):
-        mend = "give each its own, as in ± 2 (stat, k=2) ± 1 (sys, k=1)"
-        raise ValueError(f"{shown(text)} does not say which errors the coverage factor is for; {mend}")
-    return labels, [factor or 1.0 for factor in factors]
 
 
 def refuse_last_digits(value: Decimal, sides: str) -> None:
@@ -224,16 +194,6 @@ def _exponent_in_doubt(figures: list[tuple[Decimal, int | None]]) -> bool:
         power and not (power < 0 and place(value) < place(size) and place(value) <= size.adjusted() + power)
         for size, power in errors
     )
-
-
-def _sources(labels: list[str]) -> list[str]:
-    spare = [name for name in ("stat", "sys") if name not in labels] if len(labels) > 1 else ["error"]
-    if labels.count("") > len(spare):
-        raise ValueError("these errors cannot be told apart; label each, as in ± 0.3 (stat) ± 0.1 (lumi)")
-    sources = [label or spare.pop(0) for label in labels]
-    if len({source.lower() for source in sources}) < len(sources):
-        raise ValueError("two errors have the same label; give each its own")
-    return sources
 
 
 def _finite(value: Decimal) -> Decimal:

@@ -38,7 +38,8 @@ class Row:
         cells = self.cells[:count]
         if not self.typed:
             return list(range(1, len(cells) + 1))
-        if sum(map(len, self.cells)) + len(self.cells) == len(self.typed):
+        # Searching for each of hundreds of cells is slow, and needless where only separators part them.
+        if count > 20 and sum(map(len, self.cells)) + len(self.cells) == len(self.typed):
             return list(accumulate([len(cell) + 1 for cell in cells], initial=1))[:-1]
         starts, at = [], 0
         for cell in cells:

@@ -20,7 +20,9 @@ from stavetool.read.sheets.decimal_marks import NumberStyle
 from stavetool.read.sheets.footers import settle_summaries
 from stavetool.read.sheets.header import (
     DELIMITERS,
+    Layout,
     find_layout,
+    header_cells,
     is_output,
     missing_header,
 )
@@ -82,12 +84,13 @@ def read_sheet(
     columns: abc.Mapping[str, str] | None = None,
     predictors: abc.Collection[str] = (),
     bulk: bool = False,
+    header_first: bool = False,
 ) -> Sheet:
     """`declares` is false for a sheet whose sources are described by the YAML file that names it.
 
     `columns` maps what a column holds to its heading or number, and `sheet` to a workbook's worksheet.
     A bare heading among `predictors` is `at.NAME`. With `bulk`, a large sheet's plain `sys.NAME` and
-    `slope.NAME` columns come as arrays.
+    `slope.NAME` columns come as arrays. `header_first` is for CSV whose first line is certainly the header.
     """
     nothing = Sheet([], Mapping([], 1, 1))
     picks = {str(key).strip(): str(pick).strip() for key, pick in (columns or {}).items()}
@@ -99,9 +102,14 @@ def read_sheet(
         mend = "move it away from the inputs, or leave it out of the command"
         reader.error(_TOP, f"this looks like results that stave wrote, not measurements; {mend}")
         return nothing
-    if (layout := find_layout(text, picks)) is None:
-        line, message = missing_header(text, picks)
-        reader.error(Scalar("", line, 1), message)
+    if header_first:
+        line = next(lines_of(text))
+        layout = Layout(Row(1, line, header_cells(line, ",")), 1, ",")
+    elif found_layout := find_layout(text, picks):
+        layout = found_layout
+    else:
+        number, message = missing_header(text, picks)
+        reader.error(Scalar("", number, 1), message)
         return nothing
     if (table := read_body(reader, text, layout, picks, predictors, in_workbook=bool(page))) is None:
         return nothing

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 
 from stavetool.read.fields import standard_key
-from stavetool.read.labels import split_coverage
-from stavetool.read.numbers import source_name
+from stavetool.read.labels import source_name, split_coverage
 from stavetool.read.yaml.rows import UNNAMED_SOURCES
 
 TEXT_KEYS = ("name", "group", "note", "quantity", "measures", "exclude")

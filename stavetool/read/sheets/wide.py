@@ -35,7 +35,7 @@ def bulk_columns(body: list[Row], columns: Columns, style: NumberStyle) -> dict[
         cells = pick(row.cells + [""] * (width - len(row.cells)))[:-1]
         try:
             plain = cells if style.only_points else map(style.plain, cells)
-            numbers[position] = [float(cell or 0) for cell in plain]
+            numbers[position] = list(map(float, [cell or "0" for cell in plain] if "" in cells else plain))
         except ValueError:
             numbers[position] = [_number(cell, style) for cell in cells]
     found = {}
