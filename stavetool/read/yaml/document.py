@@ -65,18 +65,19 @@ def read_document(
     if top := part_of(reader, root, aliased, bulk):
         title = reader.text(top.fields.get("title"))
         try:
-            table = _table(top, given)
+            table = _table(top, file, title, given)
         except InputError as error:
             reader.problems += [replace(p, place=p.place or reader.place(root)) for p in error.diagnostics]
-    if table is not None:
-        digests = " ".join(each.digest for each in (file, *reader.included))
-        digest = hashlib.sha256(digests.encode()).hexdigest() if reader.included else file.digest
-        table = replace(table, title=title, digest=digest)
     included = tuple(other.name for other in reader.included)
     return Document(file.name, None if reader.failed else table, summarised(reader.problems), title, included)
 
 
-def _table(top: Part, given: Overrides) -> Table | None:
+def _digest(file: File, included: list[File]) -> str:
+    digests = " ".join(each.digest for each in (file, *included))
+    return hashlib.sha256(digests.encode()).hexdigest() if included else file.digest
+
+
+def _table(top: Part, file: File, title: str, given: Overrides) -> Table | None:
     reader, fields = top.reader, top.fields
     gatherer = Gatherer(reader, given.columns)
     gatherer.gather(top, Outer(given.names))
@@ -85,6 +86,7 @@ def _table(top: Part, given: Overrides) -> Table | None:
     rows, links = gatherer.rows, read_links(top)
     sources, postfits = read_sources(top, rows, {name for link in links for name in link.names})
     subjects, positions = Subjects(top, rows, given.model), rows.positions
+    about_parameters = _about_parameters(top, subjects, overridden=given.model is not None)
     table = Table(
         values=np.array(rows.values),
         sources=sources,
@@ -94,6 +96,7 @@ def _table(top: Part, given: Overrides) -> Table | None:
         excluded=np.array(rows.excluded),
         x=_column(positions.x, len(rows), math.nan),
         model=subjects.model.text if subjects.model else None,
+        title=title,
         unit=_unit(top, subjects),
         notes=tuple(rows.notes) if any(rows.notes) else (),
         place=reader.place(top.root),
@@ -113,7 +116,8 @@ def _table(top: Part, given: Overrides) -> Table | None:
         postfits=postfits,
         last_digits=np.array([0 if v is None else v.as_tuple().exponent for v in rows.exact_values], float),
         display=read_display(reader, fields.get("plot")),
-        **_about_parameters(top, subjects, overridden=given.model is not None),
+        digest=_digest(file, reader.included),
+        **about_parameters,
     )
     _check_totals(rows, table)
     if all(rows.excluded):

@@ -42,7 +42,7 @@ class Part:
         return np.arange(self.start, self.stop)
 
     def among(self, rows: Indices) -> Indices:
-        return rows[np.searchsorted(rows, self.start) : np.searchsorted(rows, self.stop)]
+        return rows[rows.searchsorted(self.start) : rows.searchsorted(self.stop)]
 
     def walk(self) -> Iterator["Part"]:
         """Each file before those that it includes, as its word counts for more."""
@@ -102,7 +102,7 @@ class Gatherer:
         reader, fields = part.reader, part.fields
         r = reader.r(fields.get("r"))
         names = outer.names | words_in(fields.get("model")) | words_in(fields.get("derived"))
-        paths = (*outer.paths, os.path.realpath(reader.path))
+        paths = (*outer.paths, os.path.realpath(reader.path)) if "include" in fields else ()
         own = Outer(names, part.unit or outer.unit, outer.r if r is None else r, outer.group, paths)
         part.start = len(self.rows)
         for key, node in fields.items():

@@ -50,7 +50,7 @@ class _Builder:
 
     def source(self, name: str) -> Source | None:
         rows, uses = self.rows, self.rows.uses[name]
-        kept = uses.sizes[[UP, DOWN]].any(axis=0)
+        kept = np.logical_or(uses.sizes[UP], uses.sizes[DOWN])
         for fitted in self.groups.fitted.get(name, ()):
             kept |= np.isin(uses.rows, fitted.rows)  # even with no shift, the fit has constrained it
         affected, sizes = uses.rows[kept], uses.sizes[:, kept]
@@ -59,7 +59,7 @@ class _Builder:
             return None
         said = [(part, d) for part, file in self.files.items() if (d := file.of(name))]
         stated = self._whole(name, affected, pieces, said)
-        if stated.assumption == "none" and name not in self.linked:
+        if stated.assumption == "none" and name not in self.linked and np.signbit(sizes[UP]).any():
             # `correlation: 0` keeps its signs, ready for the day when the number changes.
             reversed_ = np.signbit(sizes[UP]) & (sizes[SIGNED] == 0)
             for row in affected[reversed_ & (sizes[DOWN] > 0)].tolist() if stated.signless else ():
@@ -72,13 +72,14 @@ class _Builder:
             sizes[UP],
             sizes[DOWN],
             relative=sizes[RELATIVE] > 0,
-            r=self.row_r[affected],
+            r=np.zeros(len(affected)) if name == "stat" else self.row_r[affected],
             blocks=tuple(sorted(stated.blocks, key=lambda block: int(block.rows[0]))),
             assumption=stated.assumption,
             place=said[0][1].place if said else stated.place,
+            of="measured" if name in ("stat", "error") else "fitted",
             category=next((declared.category for _, declared in said if declared.category), ""),
         )
-        return self._described(source, said)
+        return self._described(source, said) if said else source
 
     def _pieces(self, part: Part, name: str, affected: Indices) -> list[Stated]:
         """What this file and those that it includes say of the source, for rows that do not overlap."""
@@ -127,8 +128,8 @@ class _Builder:
         first = int(affected[0])
         place = pieces[0].place if pieces else rows.readers[first].place(uses.node(first))
         unstated = Stated(affected, [], "none", place, signless=True)
-        stated = overlaid(unstated, pieces)
-        stated = pieces[0] if len(pieces) == 1 and len(pieces[0].rows) == len(affected) else stated
+        covered = len(pieces) == 1 and len(pieces[0].rows) == len(affected)
+        stated = pieces[0] if covered else overlaid(unstated, pieces)
         if name in UNNAMED_SOURCES:
             return overlaid(stated, fitted)
         if len(fitted) == 1 and len(fitted[0].rows) == len(affected) and not (pieces and len(affected) > 1):
@@ -161,9 +162,9 @@ class _Builder:
         """With r, `of` and `common_scale`, each of which a file sets for its own rows only."""
         size = len(source.rows)
         r, common = source.r.copy(), np.zeros(size, bool)
-        measured = np.full(size, source.name in ("stat", "error"))
+        measured = np.full(size, source.of == "measured")
         for part, _ in said:
-            measured[np.isin(source.rows, part.among(source.rows))] = False
+            measured[(part.start <= source.rows) & (source.rows < part.stop)] = False
         for part, declared in reversed(said):
             own = (part.start <= source.rows) & (source.rows < part.stop)
             for column, given in ((r, declared.r), (common, declared.common_scale)):
@@ -173,10 +174,11 @@ class _Builder:
             cause = f"only some of the files that use {shown(source.name)} give it a common_scale"
             mend = "set it in the including file, or give each file's source its own name"
             self.rows.reader.problems.append(Diagnostic(f"{cause}; {mend}", source.place))
-        source = replace(source, r=0 * r if source.name == "stat" else r, common_scale=bool(common.all()))
-        if measured.all():
-            return replace(source, of="measured")
-        if (settled := measured & source.relative).any():
+        source = replace(
+            source, r=r, common_scale=bool(common.all()), of="measured" if measured.all() else "fitted"
+        )
+        # Where the files differ, the percentages of measured values become plain sizes.
+        if source.follows_fit and (settled := measured & source.relative).any():
             values: Floats = np.array(self.rows.values)[source.rows]
             values = abs(values) if source.assumption == "none" else values
             return replace(source.scaled(np.where(settled, values, 1.0)), relative=source.relative & ~settled)

@@ -18,7 +18,10 @@ class Uses:
         self.nodes: list[Node] = []  # where each was typed; for an array, where its first one was
 
     def add(self, rows: Indices, sizes: Floats, nodes: Sequence[Node]) -> None:
-        in_order = not len(self.rows) or not len(rows) or rows[0] > self.rows[-1]
+        if not self.nodes:
+            self.rows, self.sizes, self.nodes = rows, sizes, list(nodes)
+            return
+        in_order = not len(rows) or rows[0] > self.rows[-1]
         self.rows, self.sizes = np.append(self.rows, rows), np.hstack([self.sizes, sizes])
         self.nodes += nodes
         if not in_order:
