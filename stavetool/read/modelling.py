@@ -23,7 +23,8 @@ def remodelled(table: Table, model: Model, parameters: Iterable[Parameter]) -> T
     text, starts = _arguments(model, predictors)
     parts = {name: names_of(formula) for name, formula in table.derived.items()}
     measures = table.measures or ("",) * len(table)
-    placed = np.isfinite(list(columns.values())).sum(axis=0)
+    # Without a model so far, the points are the rows that have a position.
+    placed = np.isfinite(list(columns.values())).sum(axis=0) * (table.model is None)
     quantities = tuple("" if point else name for point, name in zip(placed, table.quantities, strict=True))
     points = np.array([not (name or formula) for name, formula in zip(quantities, measures, strict=True)])
     for name in expanded(starts, parts):

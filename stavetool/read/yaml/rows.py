@@ -97,7 +97,11 @@ class Rows:
                 self.slopes.setdefault(column.name, []).append((start + given, column.values[given]))
             else:
                 first = column.cell(int(given[0]) if len(given) else 0)
-                self.uses_of(column.name).add_symmetric(start + given, column.values[given], first)
+                uses = self.uses_of(column.name)
+                for row in np.intersect1d(uses.rows, start + given).tolist() if uses.nodes else ():
+                    message = f"{shown(column.name)} is given twice, here and in the value; keep one"
+                    reader.error(column.cell(row - start), message)
+                uses.add_symmetric(start + given, column.values[given], first)
 
     def _read(self, row: int, node: Node, r: float, group: str) -> None:
         reader, before = self.reader, len(self.reader.problems)

@@ -132,9 +132,8 @@ class Subjects:
             return bare
         if len(bare) < len(rows):
             for row in bare:
-                rows.error(
-                    row, f"{rows.label(row)} has no quantity, though others have; say which it measures"
-                )
+                mend = "say which it measures" + ", or give a model for the points" * (row in x)
+                rows.error(row, f"{rows.label(row)} has no quantity, though others have; {mend}")
         else:
             self._require("x", bare if x else [])
             self.quantities = self._bin_names() or [AVERAGE] * len(rows)
