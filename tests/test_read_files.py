@@ -80,6 +80,8 @@ def test_a_file_that_could_be_misread_is_refused(name, cause):
         ("| name | value | error |\n|---|---|---|\n| A | 10 | 1 |\n| B | 12 | 2 |\n", None),
         ("name,value,error\n,GeV,GeV\nA,10,1\nB,12,2\n", None),
         ("name value error\n[counts] [counts]\nA 10 1\nB 12 2\n", None),
+        ("name,value,error\n,furlong,furlong\nA,10,1\nB,12,2\n", None),
+        ("! made in 2020 with version 2\nA 10 1\nB 12 2\n", "name=1,value=2,error=3"),
         ("study,yi,sei\nA,10,1\nB,12,2\n", None),
         ("label,estimate,std.error\nA,10,1\nB,12,2\n", None),
         ("lab,value,u,k,U\nA,10,1,2,2\nB,12,2,2,4\n", None),
@@ -97,6 +99,19 @@ def test_a_file_that_could_be_misread_is_refused(name, cause):
 )
 def test_layouts_of_the_same_table(text, columns):
     assert rows(text, columns) == AB
+
+
+@pytest.mark.parametrize("first", ["1O.2,O.1", "n/a,n/a", "10.2 ± 0.3 (stat),", "1.2×10^3,2×10^1", "< 5,"])
+def test_a_first_row_is_not_dropped_as_a_header(first):
+    assert [row["name"] for row in rows(f"A,{first}\nB,1,2\nC,3,4\n", "name=1,value=2,error=3")] == [*"ABC"]
+
+
+def test_a_named_row_is_not_dropped_as_the_units():
+    assert len(rows("name,value,error\nA,m,m\nB,1,2\n")) == 2
+
+
+def test_a_picked_column_of_percentages():
+    assert rows("age,err %\n100,4", "value=age,error=2") == [{"value": "100", "error": "4%"}]
 
 
 def test_words_with_spaces_in_a_spaced_table():
@@ -121,6 +136,10 @@ def test_words_with_spaces_in_a_spaced_table():
         ("value,error\nMa,2σ Ma\n100,4", None, 2),
         ("# value error\n# Ma 2σ\n100 4", None, 2),
         ("age,err (2σ)\n100,4", "value=1,error=2", 2),
+        ("age,Age_2SE\n100,4", "value=1,error=2", 2),
+        ("f,err_1s_2s_line\n100,4", "value=1,error=2", 4),
+        ("age,2s abs\n100,4", "value=1,error=2", 2),
+        ("value (10^-12 s),error (10^-12 s)\n100,4", None, 4),
         ("100 4", "value=1,error (2σ)=2", 2),
     ],
 )
@@ -187,6 +206,9 @@ def test_a_parameter_does_not_take_the_errors_away():
         ("#z mb dmb\n1 2 3\n", None, "'z', 'mb', 'dmb'.*--columns"),
         ("value,error,colour,size\n1,1,1,1", None, "^[^\n]*'colour', 'size'.*--columns[^\n]*$"),
         ("#z mb dmb\n1 2 3\n", "value=mb,error=dm", "no header has a column called 'dm'.*'dmb'"),
+        ("m(s),dm(ms)\n1,2", "value=1,error=2", "'ms' is not the unit"),
+        ("value,stat,sys (90%)\n1,1,1", None, "'90%' is not the unit"),
+        ("# value error\n1 1\n2 1\n\n# value error\n5 1\n", None, "5:3: .*second header"),
         ("1 2\n", "value=1,error=3", "no column 3"),
         ("1 2\n", "value=1,eror=2", "did you mean 'error'"),
         ("1 2\n", "x=1,error=2", "no column is picked as the value"),

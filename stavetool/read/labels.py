@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 _FACTOR = re.compile(
     r"\bk\s*[=≈]\s*(?P<k>\d+(?:\.\d+)?)"
-    r"|(?<![\w.])(?P<n>\d+(?:\.\d+)?)[\s-]*(?:σ|\\?sigmas?\b|sig\b|s\.?[de]\b\.?|(?-i:s)\b)",
+    r"|(?<![\w.^-])(?P<n>\d(?:\.\d+)?)(?:[\s-]*(?:σ|\\?sigmas?\b|sig\b|s\.?[de]\b\.?)|(?-i:s)\b)",
     re.IGNORECASE,
 )
 _INTERVAL = r"(?:c\.?[il]\b\.?|conf(?:\.|idence)?(?: (?:level|interval))?)"
 _LEVEL = re.compile(
     rf"(?<![a-z])(?:c\.?[il]\.?|p\s*=)[\s_=]*(?P<after>\d\d(?:\.\d+)?)\s*%?"
-    rf"|(?<![\w.])(?P<before>\d\d(?:\.\d+)?)\s*(?:%\s*{_INTERVAL}?|{_INTERVAL})",
+    rf"|(?<![\w.])(?P<before>\d\d(?:\.\d+)?)\s*%?\s*{_INTERVAL}"
+    r"|(?<![\w.])(?P<customary>(?:68|90|95|99)(?:\.\d+)?)\s*%",
     re.IGNORECASE,
 )
 _PREFIX = "[afpnuµμmcdhkMGTP]?"
@@ -60,7 +61,7 @@ def split_coverage(label: str) -> tuple[Coverage | None, str]:
     level = _LEVEL.search(rest)
     if factor and (k := float(factor["k"] or factor["n"])):
         coverage = Coverage(k)
-    elif level and (percent := float(level["after"] or level["before"])) >= 50:
+    elif level and (percent := float(level["after"] or level["before"] or level["customary"])) >= 50:
         from statistics import NormalDist
 
         one_sigma = 68 <= percent <= 68.3

@@ -61,15 +61,21 @@ def _take_units(
     """Give the columns the units that stand under their headings. Whether they took up a row."""
     commented = below.startswith("#") and body[0].line > header.line + 1
     cells = header_cells(below, mark) if commented else body[0].cells
-    if len(body) < 2 - commented or not are_units(cells):
+    if len(body) < 2 - commented:
         return False
     under = list(range(len(header.cells)))
     if mark == SPACES and len(cells) != len(under):
         under = [index for index, column in columns.items() if column.numeric]
+        if not are_units(cells):
+            return False
         if len(cells) != len(under):
             cause = "it is unclear which columns these units belong to"
             reader.error(Scalar("", header.line + 1, 1), f"{cause}; write - under those that have none")
-    for index, unit in zip(under, map(unit_in, cells), strict=False):
+    read = {index: cell.strip() for index, cell in zip(under, cells, strict=False) if index in columns}
+    words = [cell for index, cell in read.items() if not columns[index].numeric]
+    if not are_units([cell for index, cell in read.items() if columns[index].numeric], words):
+        return False
+    for index, unit in zip(read, map(unit_in, read.values()), strict=True):
         if (column := columns.get(index)) and unit:
             stated = column.unit
             column.annotate(unit)

@@ -78,7 +78,7 @@ def read_rows(reader: Reader, text: str, start: int, delimiter: str, header: str
             if len(line) > MAX_LINE:
                 raise csv.Error(f"the line is over the limit of {MAX_LINE:,} characters")
             if line == header:  # which may look like a comment where it is repeated
-                line = line.lstrip("#")
+                line = line.lstrip("#").rjust(len(line))
             # A comment may hold a stray quotation mark, so the parser never sees one.
             comment = line.lstrip().startswith("#") if delimiter == SPACES else _COMMENT.match(line)
             typed.append("\n" if not typed and (comment or _RULE.match(line)) else line)

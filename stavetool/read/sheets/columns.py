@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from stavetool.read.fields import Reader, unknown_key
-from stavetool.read.labels import Coverage, is_unit, split_coverage
+from stavetool.read.labels import Coverage, is_unit, source_name, split_coverage
 from stavetool.read.nodes import Scalar
 from stavetool.read.numbers import shown
 from stavetool.read.sheets.cells import Row
@@ -25,6 +25,7 @@ CORRELATION = re.compile(r"none|full|group|[-+]?[01]?\.\d+|0", re.IGNORECASE)
 
 _OFFERED = (*NUMBER_KEYS, *TEXT_KEYS, "sys.NAME", "at.NAME", "slope.NAME", "bin.low", "bin.high")
 _ERRORS = (*UNNAMED_SOURCES, "variance", EXPANDED)
+_ONLY_ERROR_WORDS = re.compile(r"(?:\ds|err(?:or)?|unc|abs|rel|[%±\s])+", re.IGNORECASE)
 _PICK = "pick the columns to read, as in --columns value=2,error=3"
 
 
@@ -54,7 +55,9 @@ class Column:
 
     def annotate(self, remark: str) -> None:
         """Take in what stands in its brackets, or in the row of units."""
-        coverage, rest = split_coverage(remark)
+        # On a systematic, 90% is as likely to be a correlation as a level.
+        bare = self.key == "sys" and re.fullmatch(r"[\d.]+\s*%", remark)
+        coverage, rest = (None, remark) if bare else split_coverage(remark)
         self.coverage = coverage or self.coverage
         for part in map(str.strip, rest.split(",") if self.source else [rest]):
             if self.source and CORRELATION.fullmatch(part):
@@ -140,22 +143,36 @@ def picked_columns(reader: Reader, header: Row | None, first: Row, picks: Mappin
         elif found[0] in columns:
             reader.error(at, f"the column {shown(pick)} is picked twice; pick another for {key}")
         else:
-            words, own = without_remark(at.text) if header else ("", "")
-            # The z of H(z) is no unit.
-            meant = f"{words}(" not in at.text or is_unit(own, clearly=True) or split_coverage(own)[0]
-            column = columns[found[0]] = _column(
-                path, Scalar(at.text if header else key, at.line, at.column), ""
-            )
-            own_path, own_remark = read_headings([at.text])[0] if header else (("",), "")
-            if meant or own != own_remark:
-                column.annotate(own_remark if is_known(own_path) else own)
+            heading = Scalar(at.text if header else key, at.line, at.column)
+            column = columns[found[0]] = _column(path, heading, "")
+            if header:
+                _take_own_heading(reader, column)
             column.annotate(remark)
-            column.expanded |= bool(column.source) and own_path == (EXPANDED,)
-            if column.source and own_path == ("variance",):
-                reader.warn(at, f"{shown(at.text)} is read as an error; for its square, pick variance={pick}")
     if not reader.failed and not any(column.key == "value" for column in columns.values()):
         reader.error(top.node(0), "no column is picked as the value; add one, as in value=2")
     return _without_twins(reader, dict(sorted(columns.items())))
+
+
+def _take_own_heading(reader: Reader, column: Column) -> None:
+    """What a picked column's heading says of its unit and coverage, as in `dm (MeV)` or `Age_2SE`."""
+    text = column.heading.text
+    (words, remark), ((meaning, *_), _) = without_remark(text), read_headings([text])[0]
+    # The z of H(z) is no unit, and nor is the T of C(T).
+    unit = is_unit(remark) and (len(remark) > 1 or remark in "smgKV%")
+    if (f"{words}(" not in text or unit or split_coverage(remark)[0]) and source_name(
+        remark
+    ) not in UNNAMED_SOURCES:
+        column.annotate(remark)
+    if not column.source:
+        return
+    spaced = re.sub(r"_|(?<=[^\W\d])(?=\d)", " ", words)
+    if not re.search(r"\ds\b", spaced) or _ONLY_ERROR_WORDS.fullmatch(spaced):  # 2s is also an atom's state
+        column.coverage = column.coverage or split_coverage(spaced)[0]
+    if re.search(r"(?<![\d\s])\s*%|^%|\b(?:pct|percent)\b", spaced, re.IGNORECASE):
+        column.unit = "%"
+    column.expanded |= meaning == EXPANDED
+    if meaning == "variance":
+        reader.warn(column.heading, f"{shown(text)} is read as an error; for its square, pick it as variance")
 
 
 def _without_twins(reader: Reader, columns: Columns) -> Columns:

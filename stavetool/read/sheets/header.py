@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from stavetool.read.fields import OTHER_WORDS
+from stavetool.read.labels import split_coverage
 from stavetool.read.numbers import shown
 from stavetool.read.sheets.cells import MAX_LINE, SPACES, Row, is_numeric, lines_of, split_line
 from stavetool.read.sheets.headings import TEXT_KEYS, VALUE_WORD, is_known, read_headings, without_remark
@@ -53,14 +54,14 @@ def matches(cells: list[str], heading: str) -> list[int]:
 
 
 def header_cells(line: str, delimiter: str) -> list[str]:
-    line = line.lstrip(" ").lstrip("#") if line.lstrip(" ").startswith("#") else line
+    line = line.lstrip().lstrip("#%!") if _is_comment(line) else line
     if delimiter != SPACES:
         return split_line(line, delimiter)
     return ["".join(forms) for forms in _SPACED_HEADING.findall(line)]
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith("#")
+    return line.lstrip().startswith(("#", "% ", "%%", "! "))
 
 
 def _known_headings(line: str, cells: list[str]) -> int:
@@ -76,6 +77,12 @@ def _known_headings(line: str, cells: list[str]) -> int:
 def _by_header(lines: list[str], score: Callable[[str, list[str]], int]) -> Layout | None:
     spaced: list[tuple[float, int, Layout]] = []
     for index, line in enumerate(lines):
+        if (
+            not _is_comment(line)
+            and any(map(is_numeric, line.split()))
+            and any(fit > 1 for fit, *_ in spaced)
+        ):
+            break  # the rows have begun
         splits = {
             mark: header_cells(line, mark) for mark in DELIMITERS + SPACES if mark in line or mark == ","
         }
@@ -95,7 +102,7 @@ def _by_header(lines: list[str], score: Callable[[str, list[str]], int]) -> Layo
         cells = split_line(below[0], layout.delimiter) if below else []
         fits = abs(len(cells) - len(paths)) <= 1 and any(map(is_numeric, cells))
         if fits or known == 1 or (scores[mark] == len(paths) and cells):
-            spaced.append((fits + known * (scores[mark] < len(paths) or known == 1), index, layout))
+            spaced.append((2 * fits + known, index, layout))
     return max(spaced, key=lambda each: each[:2])[2] if spaced else None
 
 
@@ -117,12 +124,22 @@ def _delimiter(sample: list[str]) -> str:
     return max(SPACES + ",", key=numbers) if any("," in line for line in sample) else SPACES
 
 
+def _is_datum(cell: str) -> bool:
+    """Generous, so that a first row with a slip in it is refused, and not dropped as the header."""
+    if re.fullmatch(r"(?i)\s*(nan|n/?a|[-+]?inf|[-–—?]|#\S+[!?])\s*", cell):
+        return True
+    if not re.match(r"\s*[-+−–±(<>≈~$]*\s?[.,]?\d(?!\d*(?:st|nd|rd|th)|\d*[A-Z][a-z]?/)", cell):
+        return False
+    return split_coverage(without_remark(cell)[0])[0] is None
+
+
 def _by_numbers(lines: list[str], numeric: Collection[int]) -> Layout | None:
     delimiter = _delimiter(sample) if (sample := _data_lines(lines)) else SPACES
     widths = [len(split_line(line, delimiter)) for line in sample]
     for start in range(len(lines)):
         cells = [] if _is_comment(lines[start]) else split_line(lines[start], delimiter)
-        found = [index for index, cell in enumerate(cells) if is_numeric(cell)]
+        units = are_units([cell for i, cell in enumerate(cells) if not numeric or i in numeric])
+        found = [] if units else [i for i, cell in enumerate(cells) if _is_datum(cell)]
         # A title may hold a number, but it is not as wide as the rows and has no second one.
         if any(not numeric or i in numeric for i in found) and (len(found) > 1 or len(cells) == widths[-1]):
             break
@@ -133,7 +150,8 @@ def _by_numbers(lines: list[str], numeric: Collection[int]) -> Layout | None:
     for number, line in above[-2:]:
         for mark in (delimiter, ",") if _is_comment(line) else (delimiter,):
             headings = header_cells(line, mark)
-            alike = len(headings) == len(cells) and not any(map(is_numeric, headings))
+            spare = _is_comment(line) and delimiter == SPACES  # such headers often outlive a last column
+            alike = 0 <= len(headings) - len(cells) <= spare and not any(map(is_numeric, headings))
             if alike and (number == above[-1][0] or are_units(header_cells(above[-1][1], delimiter))):
                 return Layout(Row(number, line, headings), number, delimiter)
     return Layout(None, start, delimiter)

@@ -54,8 +54,9 @@ def line_up(reader: Reader, header: Row | None, body: list[Row], columns: Mappin
 
 
 def _regrouped(row: Row) -> list[list[str]]:
-    """Other ways to cut a row: at wide gaps only, without the ± between two cells, or with it inside one."""
+    """Other ways to cut a row: at wide gaps, without the ± between two cells, or with errors in the value."""
     joined = re.sub(rf"\0({_SIGN})\0", r" \1 ", "\0".join(row.cells))
+    joined = re.sub(r"\0(\+[\d.]+)\0([-−][\d.]+)", r" \1 \2", joined)
     return [
         [cell.strip('"') for cell in re.split(r"\s{2,}|\t", row.typed.strip())],
         [cell for cell in row.cells if not re.fullmatch(_SIGN, cell)],
