@@ -16,6 +16,7 @@ from stavetool.read.files import read_file
 from stavetool.read.matrices import read_matrix
 from stavetool.read.nodes import Mapping, Scalar, parse_yaml
 from stavetool.read.sheets.delimited import read_sheet
+from stavetool.read.slips import likely_slips
 
 FILES = ROOT / "tests" / "files"
 AB = [{"name": "A", "value": "10", "error": "1"}, {"name": "B", "value": "12", "error": "2"}]
@@ -82,6 +83,8 @@ def test_a_file_that_could_be_misread_is_refused(name, cause):
         ("name value error\n[counts] [counts]\nA 10 1\nB 12 2\n", None),
         ("name,value,error\n,furlong,furlong\nA,10,1\nB,12,2\n", None),
         ("! made in 2020 with version 2\nA 10 1\nB 12 2\n", "name=1,value=2,error=3"),
+        ("name,value,error\n,-,-\nA,10,1\nB,12,2\n", None),
+        ("Details,Values,\nname,value,error\nA,10,1\nB,12,2\n", None),
         ("study,yi,sei\nA,10,1\nB,12,2\n", None),
         ("label,estimate,std.error\nA,10,1\nB,12,2\n", None),
         ("lab,value,u,k,U\nA,10,1,2,2\nB,12,2,2,4\n", None),
@@ -358,6 +361,22 @@ def test_one_cause_gives_one_message(tmp_path):
     with pytest.raises(InputError, match=r"2:1: .*'0 kg'.*1,999 more") as caught:
         load(path)
     assert len(caught.value.diagnostics) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "slips"),
+    [
+        ("measures,value,error\na+b,10,1\na*b,10,1\na/b,1000,100\n", []),
+        ("measures,value,error\na+b,10,1\na+b,10,1\na+b,10000,1000\nb,1,1\n", ["same value", "1000 times"]),
+        ("theory,slope.a,value,error\n1,1,10,1\n1,2,10,1\n1,2,10,1\n1,3,10000,1000\n", ["same value"]),
+        ("at.T,value,error\n1,10,1\n2,10,1\n3,10000,1000\n", []),
+    ],
+)
+def test_slips_compare_only_rows_that_measure_the_same(tmp_path, text, slips):
+    found = likely_slips(load(write(tmp_path / "a.csv", text)))
+    assert len(found) == len(slips) and all(
+        slip in each.message for slip, each in zip(slips, found, strict=True)
+    )
 
 
 @pytest.mark.skipif(not EXTERNAL.exists(), reason="needs the external data")

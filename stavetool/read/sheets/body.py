@@ -63,6 +63,8 @@ def _take_units(
     cells = header_cells(below, mark) if commented else body[0].cells
     if len(body) < 2 - commented:
         return False
+    if not any(map(unit_in, cells)):  # only dashes, for numbers without units
+        return not commented
     under = list(range(len(header.cells)))
     if mark == SPACES and len(cells) != len(under):
         under = [index for index, column in columns.items() if column.numeric]

@@ -91,6 +91,9 @@ def _by_header(lines: list[str], score: Callable[[str, list[str]], int]) -> Layo
         mark = max(marked or scores, key=scores.__getitem__)
         if not scores[mark]:
             continue
+        following = "".join(lines[index + 1 : index + 2])
+        if not _is_comment(following) and score(following, header_cells(following, mark)) > scores[mark]:
+            continue  # a line of captions over the headings
         header, below = Row(index + 1, line, splits[mark]), _data_lines(lines[index + 1 :])
         foreign = _is_comment(line) and below and (mark == SPACES or not any(mark in each for each in below))
         layout = Layout(header, index + 1, _delimiter(below) if foreign else mark)
