@@ -20,8 +20,10 @@ import numpy as np
 from stavetool import Table
 from stavetool.calibration.bartlett import expected_statistic
 from stavetool.calibration.thresholds import goodness_toys, toys_at
-from stavetool.fit.profile import profile
-from stavetool.fit.search import fit_errors_on_errors
+from stavetool.combiners.profiled import profile_of
+from stavetool.fit.linearisation import Linearisation
+from stavetool.fit.self_consistency import best_fit
+from stavetool.model.model import Model
 from stavetool.studies.executor import cores, ordered_map
 
 LEVELS = np.array([0.6827, 0.95])
@@ -41,12 +43,13 @@ def coverage(cell):
         quoted = np.sqrt(rng.gamma(0.25 / r**2, 4 * r**2, None if common else size))
         table = Table.from_arrays(values, stat=stat, sys=np.maximum(quoted, 1e-12), r=r)
         sources = tuple(replace(s, common_scale=common and s.name == "sys") for s in table.sources)
-        likelihood, minima = fit_errors_on_errors(replace(table, sources=sources), "pdg")
-        at_truth = profile(likelihood, minima, np.array([0]), likelihood.problem.inward(np.zeros(1)))
+        fit = best_fit(Model(replace(table, sources=sources)), uncertain=True)
+        likelihood, minima = fit.likelihood, fit.minima
+        at_truth = profile_of(fit).at(np.array([0]), fit.model.inward(np.zeros(1)))
         rise = at_truth.q[0] - minima.q[0]
-        rank = (toys_at(likelihood, at_truth, 0).draw(rng, TOYS).statistic < rise).sum()
+        rank = (toys_at(Linearisation(likelihood, at_truth), 0).draw(rng, TOYS).statistic < rise).sum()
         covered[0] += np.clip(LEVELS * (TOYS + 1) - rank, 0, 1)
-        covered[1] += rise < plain * expected_statistic(toys_at(likelihood, minima[:1], 0))
+        covered[1] += rise < plain * expected_statistic(toys_at(Linearisation(likelihood, fit.best), 0))
         covered[2] += rise < plain
         misfits = goodness_toys(likelihood, minima[:1]).draw(rng, TOYS, enough=minima.q[0]).statistic
         alarms += (misfits > minima.q[0]).sum() < 0.05 * (TOYS + 1)

@@ -24,7 +24,7 @@ import peers
 import stavetool
 from stavetool.calibration.toy_fits import ToyFitter
 from stavetool.likelihood.gamma_variance import GammaVariance
-from stavetool.model.effects import decompose
+from stavetool.model.nuisances import decompose
 
 ROOT = Path(__file__).parent.parent
 STAVE = str(Path(sys.executable).with_name("stave"))
@@ -116,7 +116,7 @@ def bartlett(folder):
 def toy_fits(folder):
     rng, r, count, few = np.random.default_rng(0), 0.5, 6000, 300
     values, variances = rng.normal(size=(5, count)).T, rng.gamma(0.25 / r**2, 4 * r**2, (5, count)).T
-    parts = GammaVariance(decompose(stavetool.Table.from_arrays(np.zeros(5), sys=1, r=r)))
+    parts = GammaVariance(decompose(stavetool.Table.from_arrays(np.zeros(5), sys=1, r=r)).exact.covariance)
     ours, fits = timed(
         lambda: ToyFitter(parts, np.full((1, 5), 5**-0.5)).fit(values, parts.rest * variances, 0 * values)
     )

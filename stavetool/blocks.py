@@ -1,4 +1,4 @@
-"""Building a source's correlated blocks, for the readers and the scans."""
+"""Building a source's correlated blocks, for the readers, the scans and the engine."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,21 +10,30 @@ from stavetool.errors import Diagnostic, InputError
 from stavetool.table import MAX_BLOCK, Block, Floats, Indices, Source, Table
 
 
+def linked_rows(size: int, sets: Sequence[Indices]) -> Indices:
+    """For each row, the lowest row that any chain of these sets links it to. No set may be empty."""
+    labels = np.arange(size)
+    if not sets:
+        return labels
+    rows, lengths = np.concatenate(sets), np.array([len(each) for each in sets])
+    while True:
+        lowest = np.repeat(np.minimum.reduceat(labels[rows], lengths.cumsum() - lengths), lengths)
+        if (lowest == labels[rows]).all():
+            return labels
+        np.minimum.at(labels, labels[rows], lowest)
+        while (labels != labels[labels]).any():
+            labels = labels[labels]
+
+
 def matrix_blocks(rows: Indices, rho: Floats, rounding: Floats | float = 0.0) -> list[Block]:
     """The connected parts of a correlation matrix over `rows`, each with its entries' largest rounding."""
-    blocks = []
-    linked, unseen = rho != 0, np.ones(len(rows), bool)
-    for first in np.flatnonzero(linked.sum(axis=1) > 1):
-        members, edge = [], np.array([first] if unseen[first] else [], int)
-        while len(edge):
-            members += edge.tolist()
-            unseen[edge] = False
-            edge = np.flatnonzero(linked[edge].any(axis=0) & unseen)
-        if members:
-            members.sort()
-            square = np.ix_(members, members)
-            largest = float(np.broadcast_to(rounding, rho.shape)[square].max())
-            blocks.append(Block(rows[members], rho[square], largest))
+    labels, blocks = linked_rows(len(rows), [np.flatnonzero(line) for line in rho if line.any()]), []
+    for label in np.flatnonzero(np.bincount(labels) > 1):
+        members = np.flatnonzero(labels == label)
+        square = np.ix_(members, members)
+        blocks.append(
+            Block(rows[members], rho[square], float(np.broadcast_to(rounding, rho.shape)[square].max()))
+        )
     return blocks
 
 

@@ -15,6 +15,7 @@ MAX_SIGMA = 7.0
 CHOICES = {
     "interval": ("toys", "bartlett", "asymptotic"),
     "criterion": ("both", "aic", "bic"),
+    "membership": ("auto", "measurement", "group"),
     "asymmetric": ("pdg", "linear-variance"),
     "tau": ("reml", "dl", "pm"),
 }
@@ -34,6 +35,7 @@ class Options:
     toys: int | None = None  # None: as many as the precision needs
     seed: int = 0
     criterion: str = "both"
+    membership: str = "auto"
     components: int | None = None
     tolerance: float = 1.0
     asymmetric: str = "pdg"

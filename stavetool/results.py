@@ -181,6 +181,10 @@ class Result:
     inference: Any = field(default=None, repr=False)  # a `combiners.Inference`, for further questions
     standard_errors: Floats | None = None  # one sigma, whatever the level, for all of `parameters`
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy for another process has the figures, but not the engine behind them."""
+        return vars(self) | {"inference": None}
+
     def __repr__(self) -> str:
         from stavetool.notebook import result_text
 

@@ -255,6 +255,7 @@ class Table(Frozen):
     postfits: tuple[PostFit, ...] = ()
     last_digits: Floats | None = None  # the power of ten of each value's last typed digit
     display: Display = Display()
+    bin_nodes: int = 8  # of the quadrature in each bin, which a fit raises until its predictions stay put
 
     @classmethod
     def from_arrays(
@@ -325,6 +326,11 @@ class Table(Frozen):
         return len(self.values)
 
     @cached_property
+    def compiled(self) -> dict[type, Any]:
+        """Where the engine keeps what it has made of this table, so that it makes it only once."""
+        return {}
+
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         """A name for every row."""
         return tuple(name or f"#{row + 1}" for row, name in enumerate(self.names))
@@ -359,6 +365,23 @@ class Table(Frozen):
     def points(self) -> Indices:
         """The rows that the `model` predicts."""
         return np.flatnonzero([self.model is not None and not subject for subject in self.subjects])
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The keys in use that say more than values, errors, quantities and a formula in x can."""
+        used = {
+            "measures": any(self.measures) or not self.derived.keys().isdisjoint(self.quantities),
+            "derived": self.model is not None and self.derived,
+            "relations": self.relations,
+            "theory": self.theory is not None or self.slopes,
+            "at": self.model is not None and self.at,
+            "bin": self.model is not None and self.bins is not None,
+            "x_error": self.x_error is not None,
+            "function": self.function,
+            "source_correlations": self.source_correlations,
+            "postfit": self.postfits,
+        }
+        return tuple(key for key, present in used.items() if present)
 
     @property
     def is_average(self) -> bool:

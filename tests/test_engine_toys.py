@@ -12,7 +12,7 @@ from stavetool import Table, combine
 from stavetool.calibration.toy_fits import ToyFitter
 from stavetool.likelihood import distributions
 from stavetool.likelihood.gamma_variance import GammaVariance
-from stavetool.model.effects import decompose
+from stavetool.model.nuisances import decompose
 
 
 def pseudo_data(rng, count, size, stat, r):
@@ -28,7 +28,7 @@ def test_toy_fits_are_global(size, stat, r):
     values, quoted = pseudo_data(np.random.default_rng(size), 300 if size < 10 else 100, size, stat, r)
     # The table's own errors span decades, as they do at large r, and must not mislead the choice of starts.
     table = Table.from_arrays(np.zeros(size), stat=stat, sys=quoted[0], r=r)
-    parts, errors = GammaVariance(decompose(table)), table.errors()[0]
+    parts, errors = GammaVariance(decompose(table).exact.covariance), table.errors()[0]
     fitter = ToyFitter(parts, 1 / errors[None] / size**0.5, weights=errors**2)
     with np.errstate(all="ignore"):
         found = fitter.fit(values / errors, parts.rest * (quoted / quoted[0]) ** 2, 0 * values)

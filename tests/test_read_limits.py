@@ -12,7 +12,7 @@ EXCESSES = {
     "rows.yaml": (lambda: "measurements:\n" + ROW * 1_000_000, "100,000 measurements"),
     "rows.csv": (lambda: "value,error\n" + "1,1\n" * 12_000_000, "100,000 measurements"),
     "wide.csv": (lambda: "value,error\n" + "1," * 20_000_000, "limit"),
-    "block.yaml": (lambda: "sources: {sys: full}\nmeasurements:\n" + ROW * 30_000, "2,000"),
+    "block.yaml": (lambda: "sources: {sys: -0.00001}\nmeasurements:\n" + ROW * 30_000, "2,000"),
     "values.yaml": (lambda: "k:\n" + f"  - [{'1,' * 3000}1]\n" * 3400, "10,000,000 values"),
     "cells.csv": (lambda: "value,error\n" + ("1," * 200 + "1\n") * 60_000, "10,000,000 cells"),
     "large.yaml": (lambda: TWO_ROWS + "#" * 64 * 2**20, "64 MB"),

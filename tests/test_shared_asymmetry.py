@@ -1,6 +1,7 @@
 """Asymmetric errors that measurements share, against the model with a nuisance parameter for each."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,7 +9,6 @@ from pytest import approx
 from scipy import optimize
 
 from stavetool import Table, analyse, combine, with_model
-from stavetool.model.model import Problem
 from stavetool.table import Reference
 
 VALUES = np.array([820.0, 838, 829])
@@ -84,15 +84,16 @@ def miss(seed, varied):
     values = rng.normal(0, stat) + rng.normal(size=2) @ minus
 
     def profile(mu):
-        def pulls(u):
-            shifts = u[:, None] * np.where(u[:, None] > 0, plus, minus)
-            return np.append((mu - values - shifts.sum(0)) / stat, u)
+        def on_sides(rising):
+            shifts = np.where(np.array(rising)[:, None], plus, -minus)
+            design = np.vstack([shifts.T / stat[:, None], np.eye(2)])
+            return optimize.nnls(design, np.append((mu - values) / stat, [0, 0]))[1] ** 2
 
-        return 2 * min(
-            optimize.least_squares(pulls, start).cost for start in ([1, 1], [1, -1], [-1, 1], [-1, -1])
-        )
+        return min(map(on_sides, product((True, False), repeat=2)))
 
-    best = optimize.minimize_scalar(profile, (-1, 1))
+    # A kink can part two minima, so a grid chooses between them first.
+    near = min(np.linspace(-6, 6, 1201), key=profile)
+    best = optimize.minimize_scalar(profile, bounds=(near - 0.01, near + 0.01), options={"xatol": 1e-8})
     ends = [optimize.brentq(lambda mu: profile(mu) - best.fun - 1, best.x, far) for far in (-30, 30)]
     sources = {name: np.array([low, high]) for name, low, high in zip("ab", minus, plus, strict=True)}
     table = Table.from_arrays(values, stat=stat, sys=sources, correlation={"a": 1, "b": 1})
@@ -102,14 +103,9 @@ def miss(seed, varied):
     )
 
 
-def test_sources_with_one_asymmetry_each_match_explicit_nuisance_parameters():
-    assert max(miss(seed, varied=False) for seed in range(20)) < 0.05
-
-
-def test_asymmetries_that_vary_between_rows_come_as_close_as_the_manual_says():
-    misses = [miss(seed, varied=True) for seed in range(30)]
-    assert np.median(misses) < 0.12
-    assert max(misses) < 0.8
+@pytest.mark.parametrize("varied", [False, True])
+def test_two_shared_sources_match_explicit_nuisance_parameters(varied):
+    assert max(miss(seed, varied) for seed in range(20)) < 1e-3
 
 
 def test_pdg_keeps_its_inputs_when_shared_errors_cancel():
@@ -140,12 +136,3 @@ def test_groups_with_their_own_shifts_combine_like_their_averages(table_from):
     best, result = optimize.minimize_scalar(chi2), combine(table, "chi2")
     assert result.parameters["mu"].value == approx(best.x, abs=1e-5)
     assert result.gof.statistic == approx(best.fun + 4 * values.var(1).sum())
-
-
-def test_pseudo_data_undo_the_shared_corrections():
-    sources = {"a": np.array([[4.0, 5, 1], [8, 7, 5]]), "b": sides(2, 1)}
-    table = Table.from_arrays(VALUES, stat=2, sys=sources, correlation={"a": 1, "b": 1})
-    asymmetry = Problem(table, "pdg").asymmetry
-    for residuals in np.random.default_rng(0).normal(size=(20, 3)):
-        distances = asymmetry.distance_at(residuals)[None]
-        assert asymmetry.residuals(distances, distances[None])[0][0] == approx(residuals, abs=1e-3)

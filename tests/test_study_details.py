@@ -10,7 +10,7 @@ from scipy import stats
 
 import stavetool
 from stavetool import Constraint, InputError, Parameter, Prior, Table, analyse, combine
-from stavetool.model.effects import decompose
+from stavetool.model.nuisances import decompose
 from stavetool.report import render
 from stavetool.table import Reference
 
@@ -190,7 +190,7 @@ def test_findings_name_the_cause():
 def test_indefinite_sources_keep_the_total_covariance(stat):
     rho = np.array([[1, 0.9, 0.9], [0.9, 1, 0], [0.9, 0, 1]])
     table = Table.from_arrays([1, 2, 4], stat=stat, sys={"odd": 1, "own": 1}, r=0.3, correlation={"odd": rho})
-    root = decompose(table).project(np.eye(3))
+    root = decompose(table).exact.covariance.project(np.eye(3))
     assert root @ root.T * (2 + stat**2) == approx(rho + (1 + stat**2) * np.eye(3))
     assert combine(table, "gvm", r=1e-4).parameters["mu"].plus == approx(
         combine(table, "chi2").parameters["mu"].plus, rel=1e-3

@@ -22,7 +22,8 @@ def _correction(toys: Toys, free: int) -> float:
         entries = covariance.project(solved) * roots - directions[:, chosen].T @ directions
         between = np.equal.outer(parts[chosen], parts) & ~unit
         squares += np.bincount(parts[chosen], (entries**2 * between).sum(1), len(squares))
-    return float((4 * trace - 2 * squares + trace**2) @ (0.5 / covariance.nu))
+    unmeasured = covariance.rank - covariance.measured
+    return float((4 * trace - 2 * squares + trace**2 - 2 * unmeasured * trace) @ (0.5 / covariance.nu))
 
 
 def expected_statistic(toys: Toys) -> float:
@@ -30,4 +31,8 @@ def expected_statistic(toys: Toys) -> float:
     count, rank = len(toys.design), toys.covariance.rank
     if toys.tested is not None:
         return 1 + _correction(toys, count) - _correction(toys, count - 1)
-    return toys.dof + float((rank**2 + 2 * rank) @ (0.5 / toys.covariance.nu)) - _correction(toys, count)
+    return (
+        toys.dof
+        + float((rank * (2 * toys.covariance.measured - rank + 2)) @ (0.5 / toys.covariance.nu))
+        - _correction(toys, count)
+    )

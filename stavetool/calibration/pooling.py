@@ -20,13 +20,13 @@ class _Pool:
     """`seen` is the share of each part's fitted variance that the data resolve, summed over its effects."""
 
     def __init__(
-        self, covariance: Covariance, scales: Floats, strain: Floats, seen: Floats, members: Flags
+        self, covariance: Covariance, scales: Floats, inflation: Floats, seen: Floats, members: Flags
     ) -> None:
         self.nu, self.rank, scales = covariance.nu[members], covariance.rank[members], scales[members]
         share = np.clip(seen[members] / self.rank, 1e-30, 1 - 1e-9)
         # Each effect is as if measured with this variance, in units of the quoted one, and with this χ².
         self.noise = scales * (1 - share) / share
-        self.chi2 = self.nu * strain[members] / share**2 / self.noise
+        self.chi2 = self.nu * inflation[members] / share**2 / self.noise
         self.fitted = np.log(scales / self.noise)
         quoted = -np.log(self.noise)
         top = min(max(quoted.max(), np.log1p(self.chi2 / self.rank).max()), HIGHEST) + 1
@@ -60,15 +60,18 @@ class _Pool:
         return typical, np.log(self.nu + drawn)
 
 
-def pooled_evidence(covariance: Covariance, scales: Floats, strain: Floats, seen: Floats) -> Floats:
+def pooled_evidence(covariance: Covariance, scales: Floats, inflation: Floats, seen: Floats) -> Floats:
     """(choice, part): values of ν + Q for toys to condition on."""
-    plain, count = np.log(covariance.nu * (1 + strain)), len(strain)
+    plain, count = (
+        np.log(covariance.nu * (1 + inflation) + (covariance.rank - covariance.measured) * scales),
+        len(inflation),
+    )
     # The fitted Q serves as well at small r: for one effect, pooling sets in between r = 0.22 and 0.45.
     trust = np.clip((covariance.rank / covariance.nu - 0.1) / 0.3, 0, 1)
     if not trust.any():
         return np.asarray(np.exp(plain)[None])
     members = trust > 0
-    typical, drawn = _Pool(covariance, scales, strain, seen, members).log_evidence(
+    typical, drawn = _Pool(covariance, scales, inflation, seen, members).log_evidence(
         int(np.clip(2e5 / count, 4, 128))
     )
     # The posterior's scatter is real once many parts have fixed the prior. With few it is mostly noise.
@@ -78,7 +81,7 @@ def pooled_evidence(covariance: Covariance, scales: Floats, strain: Floats, seen
     return np.asarray(np.exp(evidence))
 
 
-def pooled_factors(covariance: Covariance, scales: Floats, strain: Floats, seen: Floats) -> Floats:
+def pooled_factors(covariance: Covariance, scales: Floats, inflation: Floats, seen: Floats) -> Floats:
     """Factors on the fitted variances of the parts with one effect, for the toys of the goodness of fit."""
     nu, single = covariance.nu, covariance.rank == 1
     factors = np.ones(len(nu))
@@ -88,6 +91,6 @@ def pooled_factors(covariance: Covariance, scales: Floats, strain: Floats, seen:
     trust = bias**2 / (1 + bias**2)
     if (members := trust > 1e-4).any():
         factors[members] = np.exp(
-            trust[members] * _Pool(covariance, scales, strain, seen, members).log_factors()
+            trust[members] * _Pool(covariance, scales, inflation, seen, members).log_factors()
         )
     return factors

@@ -5,43 +5,54 @@ import numpy as np
 from stavetool.calibration import importance
 from stavetool.calibration.toys import Toys
 from stavetool.fit.intervals import Pieces, intervals, within_reach
-from stavetool.fit.profile import deepest, profile
-from stavetool.fit.starts import linearised
+from stavetool.fit.linearisation import Linearisation
+from stavetool.fit.profile import Profile
 from stavetool.likelihood.gamma_variance import GammaVariance
-from stavetool.likelihood.objective import Likelihood, Points
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points
 from stavetool.options import Options
 from stavetool.table import Floats, Indices
 
 
-def toys_at(
-    likelihood: Likelihood, point: Points, tested: int | None = None, more: Floats | None = None
-) -> Toys:
-    """Toys at one point's variances. `more` adds directions to the model's own."""
-    parts = likelihood.parts or GammaVariance(likelihood.problem.covariance)
-    design = linearised(likelihood.problem, point.theta[0])[1]
-    return Toys(parts, design if more is None else np.vstack([design, more]), point.strain[0], tested)
-
-
-def goodness_toys(likelihood: Likelihood, best: Points) -> Toys:
-    toys = toys_at(likelihood, best)
-    return (
-        toys.at_true_variances(linearised(likelihood.problem, best.theta[0])[0]) if likelihood.parts else toys
+def toys_at(local: Linearisation, tested: int | None = None, more: Floats | None = None) -> Toys:
+    """Toys at one point's variances: for its goodness of fit, for one quantity, or for `more` directions."""
+    design = local.levers
+    if tested is not None:  # the last direction is the only one that moves the tested quantity
+        gradient = local.reported[tested]
+        design = (
+            np.linalg.qr(gradient[:, None] / (np.abs(gradient).max() or 1), mode="complete")[0].T[::-1]
+            @ design
+        )
+    design = design if more is None else np.vstack([design, more])
+    tests = tested is not None or more is not None
+    return Toys(
+        GammaVariance(local.covariance), design, local.point.inflation[0], len(design) - 1 if tests else None
     )
 
 
-class ToyThresholds:
-    """Each parameter's threshold, interpolated between the values at which toys were drawn."""
+def goodness_toys(likelihood: Likelihood, best: Points) -> Toys:
+    local = Linearisation(likelihood, best)
+    return toys_at(local).at_true_variances(local.residuals) if likelihood.parts else toys_at(local)
 
-    def __init__(self, likelihood: Likelihood, minima: Points, options: Options) -> None:
-        self.likelihood, self.options = likelihood, options
-        self.every = np.arange(minima.theta.shape[1])
+
+class ToyThresholds:
+    """Each quantity's threshold, interpolated between the values at which toys were drawn."""
+
+    def __init__(self, profile: Profile, options: Options) -> None:
+        self.likelihood, self.options, self.every = (
+            profile.likelihood,
+            options,
+            np.arange(len(profile.quantities)),
+        )
         self.count, self.noise = 0, 0.0
         self.drawn: list[list[tuple[Toys, float]]] = [[] for _ in self.every]
-        self.knots: list[dict[float, float]] = []
-        for index in self.every.tolist():
-            guess = self._calibrate(toys_at(likelihood, minima[:1], index), None)
-            self.knots.append({float(minima.theta[0, index]): guess.value})
-        self.minima = within_reach(minima, self, self.every)
+        self.best: list[float] = profile.quantities.values(profile.minima.theta[:1])[0].tolist()
+        local = Linearisation(self.likelihood, profile.minima[:1])
+        self.knots = [
+            {value: self._calibrate(toys_at(local, index), None).value}
+            for index, value in enumerate(self.best)
+        ]
+        self.profile = within_reach(profile, self, self.every)
 
     def __call__(self, indices: Indices, values: Floats) -> Floats:
         levels = np.empty(len(values))
@@ -57,8 +68,8 @@ class ToyThresholds:
         self.count += found.toys
         return found
 
-    def _threshold_at(self, index: int, point: Points, width: float) -> float:
-        toys = toys_at(self.likelihood, point, index)
+    def _threshold_at(self, index: int, point: Points, value: float, width: float) -> float:
+        toys = toys_at(Linearisation(self.likelihood, point), index)
         for other, level in self.drawn[index]:
             # Toys hardly notice a change in the variances that carry little of the weight.
             change = np.abs(np.log(toys.scales[0] / other.scales[0])) @ np.maximum(
@@ -66,10 +77,10 @@ class ToyThresholds:
             )
             if change * min(abs(level / self.options.sigmas**2 - 1) + 0.02, 0.5) < 0.01:
                 return level
-        level = float(self(np.array([index]), point.theta[:, index])[0])
+        level = float(self(np.array([index]), np.array([value]))[0])
         steepness = np.inf  # at another minimum only the level matters
         if np.isfinite(width):
-            steepness = 2 * abs(point.gradient[0, index]) * width
+            steepness = abs(self.profile.slopes(point, np.array([index]))[0]) * width
         steepness = float(np.clip(steepness, 0.15 * level, 2 * level))
         found = self._calibrate(toys, steepness)
         self.noise = max(self.noise, found.noise)
@@ -78,24 +89,26 @@ class ToyThresholds:
 
     def _wanted(self, index: int, pieces: Pieces, first: bool) -> list[tuple[float, float]]:
         """The values that need toys, each with the half-width that it decides."""
-        minima, knots = self.minima, self.knots[index]
+        minima, knots = self.profile.minima, self.knots[index]
         wanted = []
         for low, high in pieces:
             ends = [end for end in (low, high) if np.isfinite(end)]
-            width = (high - low) / 2 if len(ends) == 2 else abs(sum(ends) - minima.theta[0, index])
+            width = (high - low) / 2 if len(ends) == 2 else abs(sum(ends) - self.best[index])
             wanted += [
                 (end, width) for end in ends if first or min(abs(end - k) for k in knots) > 0.25 * width
             ]
         if first:  # another minimum may come within its own threshold
-            near = minima.theta[minima.q - minima.q[0] < 1.5 * max(knots.values()) + 1, index].tolist()
+            near = self.profile.quantities.values(minima.theta)[
+                minima.q - minima.q[0] < 1.5 * max(knots.values()) + 1, index
+            ].tolist()
             wanted += [
                 (value, np.inf) for value in near if not any(low <= value <= high for low, high in pieces)
             ][:4]
         return wanted
 
     def intervals(self) -> list[Pieces]:
-        likelihood, minima = self.likelihood, self.minima
-        pieces = intervals(likelihood, minima, self, self.every)
+        profile = self.profile
+        pieces = intervals(profile, self)
         for attempt in range(3):
             wanted = [
                 (i, *want) for i in self.every.tolist() for want in self._wanted(i, pieces[i], attempt == 0)
@@ -103,15 +116,15 @@ class ToyThresholds:
             if not wanted:
                 break
             indices, values, widths = (np.array(column) for column in zip(*wanted, strict=True))
-            points = deepest(likelihood, minima, profile(likelihood, minima, indices, values), indices)
-            for lane, (index, value) in enumerate(zip(indices.tolist(), values.tolist(), strict=True)):
-                self.options.progress("gvm: toys", (0.7 * lane / len(wanted), 0.75, 0.85)[attempt])
-                if np.isfinite(points.q[lane]):
+            points = profile.deepest(profile.at(indices, values), indices)
+            for walker, (index, value) in enumerate(zip(indices.tolist(), values.tolist(), strict=True)):
+                self.options.progress("gvm: toys", (0.7 * walker / len(wanted), 0.75, 0.85)[attempt])
+                if np.isfinite(points.q[walker]):
                     self.knots[index][value] = self._threshold_at(
-                        index, points[lane : lane + 1], widths[lane]
+                        index, points[walker : walker + 1], value, widths[walker]
                     )
             for index, knots in enumerate(self.knots):
                 if attempt == 0 and len(knots) > 1:  # the first guess was rough, and has served
-                    knots.pop(float(minima.theta[0, index]))
-            pieces = intervals(likelihood, minima, self, self.every)
+                    knots.pop(self.best[index])
+            pieces = intervals(profile, self)
         return pieces

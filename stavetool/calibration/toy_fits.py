@@ -14,15 +14,15 @@ TOLERANCE = 1e-3  # in q: far below the noise of any number of toys
 SMALLEST_SCALE = 1e-11  # keeps the matrices solvable when a toy's estimated variance is all but 0
 ANCHORS = 12
 ITERATIONS = 60
-# Past a strain of 1 a part's term is concave, and a second minimum becomes possible.
-SUSPECT_STRAIN = 0.7
+# Past a inflation of 1 a part's term is concave, and a second minimum becomes possible.
+SUSPECT_INFLATION = 0.7
 
 
 @dataclass
 class ToyFits:
     q: Floats
     theta: Floats
-    strain: Floats
+    inflation: Floats
     curvature: Floats  # of the reweighted least-squares problem: (toy, parameter, parameter)
 
 
@@ -71,12 +71,12 @@ class ToyFitter:
         # A reweighted step falls short by about this factor. Up to 2 is sure to go downhill.
         self.overshoot = min(1 + 2 * uncertain_share / (1 + float(parts.covariance.nu.mean())), 1.7)
 
-    def _step(self, residuals: Floats, rest: Floats, strain: Floats, move: bool) -> tuple[ToyFits, Floats]:
-        """One iteration: the q that it reaches, its step in θ and the new strains; and how far q fell."""
+    def _step(self, residuals: Floats, rest: Floats, inflation: Floats, move: bool) -> tuple[ToyFits, Floats]:
+        """One iteration: the q that it reaches, its step in θ and the new inflations; and how far q fell."""
         parts, design, count = self.parts, self.design, len(self.design)
         if parts.exact:
-            strain = parts.best_strain(residuals, rest)
-        scales = rest * (1 + strain)
+            inflation = parts.best_inflation(residuals, rest)
+        scales = rest * (1 + inflation)
         if count > 1 or not parts.exact:
             scales = np.maximum(scales, SMALLEST_SCALE)
         precision = parts.covariance.inverse(scales)
@@ -94,10 +94,10 @@ class ToyFitter:
         gradient = _times(pulls, design.T)
         step = -move * solve_small(curvature, gradient)
         gain = -(step * gradient).sum(1)
-        q = np.einsum("ij,ij->i", residuals, pulls) + parts.penalty(strain)
+        q = np.einsum("ij,ij->i", residuals, pulls) + parts.penalty(inflation)
         if parts.exact:
             if count:  # Newton's length along the step
-                bend = parts.curvature(strain, weights)
+                bend = parts.curvature(inflation, weights)
                 if count == 1:
                     bend = bend @ self.products[:, 0] * step[:, 0] ** 2
                 else:
@@ -105,7 +105,7 @@ class ToyFitter:
                 stretch = np.where(1.9 * bend > gain, gain / bend, 1.5)
                 step, gain = step * stretch[:, None], gain * stretch
                 q += gain * (stretch - 1) * (gain > 10 * TOLERANCE)  # far out, count only what is certain
-            return ToyFits(q - gain, step, strain, curvature), gain
+            return ToyFits(q - gain, step, inflation, curvature), gain
         step *= self.overshoot
         gain *= self.overshoot * (2 - self.overshoot)
         if count:
@@ -114,8 +114,8 @@ class ToyFitter:
                 if precision.panels
                 else _times(step, design) * weights
             )
-        updated = parts.next_strain(pulls, scales, rest)
-        ratio = (1 + updated) / (1 + strain)
+        updated = parts.next_inflation(pulls, scales, rest)
+        ratio = (1 + updated) / (1 + inflation)
         fall = (ratio - 1 - np.log(ratio)) @ parts.weight
         return ToyFits(q - gain - fall, step, updated, curvature), fall + gain
 
@@ -124,94 +124,98 @@ class ToyFitter:
         data: Floats,
         rest: Floats,
         theta: Floats,
-        strain: Floats,
+        inflation: Floats,
         enough: float = -np.inf,
         rivals: ToyFits | None = None,
     ) -> ToyFits:
-        """Local fits. A lane ends early below `enough`, or when it will not beat its entry in `rivals`."""
-        lanes, result, exact = np.arange(len(data)), None, self.parts.exact
+        """Local fits. A walker ends early below `enough`, or when it will not beat its entry in `rivals`."""
+        walkers, result, exact = np.arange(len(data)), None, self.parts.exact
         for iteration in range(ITERATIONS):
-            move = rivals is None or exact or iteration > 1  # iterated strains first adapt to the start
+            move = rivals is None or exact or iteration > 1  # iterated inflations first adapt to the start
             residuals = data + _times(theta, self.design) if len(self.design) else data
-            fits, fall = self._step(residuals, rest, strain, move)
+            fits, fall = self._step(residuals, rest, inflation, move)
             theta = fits.theta = theta + fits.theta
-            strain = fits.strain
+            inflation = fits.inflation
             going = (fall > TOLERANCE) & (fits.q > enough) & (iteration < ITERATIONS - 1) | (not move)
             if rivals is not None and move:
-                ahead, apart = fits.q - rivals.q[lanes], theta - rivals.theta[lanes]
+                ahead, apart = fits.q - rivals.q[walkers], theta - rivals.theta[walkers]
                 joining = (fits.curvature * apart[:, None] * apart[:, :, None]).sum((1, 2)) < 0.1
                 if not exact:
-                    joining &= np.abs(np.log((1 + strain) / (1 + _pick(rivals.strain, lanes)))).max(1) < 0.7
+                    joining &= (
+                        np.abs(np.log((1 + inflation) / (1 + _pick(rivals.inflation, walkers)))).max(1) < 0.7
+                    )
                 going &= (ahead < 0) | (ahead < 0.2 + 6 * fall) & ~joining
             if result is None:
                 result = fits
             else:
                 ended = np.flatnonzero(~going)
                 for whole, part in zip(vars(result).values(), vars(fits).values(), strict=True):
-                    whole[lanes[ended]] = _pick(part, ended)
+                    whole[walkers[ended]] = _pick(part, ended)
             kept = np.flatnonzero(going)
             if not len(kept):
                 break
-            if len(kept) < len(lanes):
-                lanes = lanes[kept]
-                data, rest, theta, strain = (_pick(array, kept) for array in (data, rest, theta, strain))
+            if len(kept) < len(walkers):
+                walkers = walkers[kept]
+                data, rest, theta, inflation = (
+                    _pick(array, kept) for array in (data, rest, theta, inflation)
+                )
         assert result is not None
         return result
 
-    def fit(self, data: Floats, rest: Floats, strain: Floats, enough: float = -np.inf) -> ToyFits:
+    def fit(self, data: Floats, rest: Floats, inflation: Floats, enough: float = -np.inf) -> ToyFits:
         """The global fits: from θ = 0 and, for toys that may have another minimum, from other starts."""
-        best = self.descend(data, rest, np.zeros((len(data), len(self.design)), order="F"), strain, enough)
+        best = self.descend(data, rest, np.zeros((len(data), len(self.design)), order="F"), inflation, enough)
         parts = self.parts
         if parts.exact and not len(self.design):
             return best
-        residuals, suspect = data + _times(best.theta, self.design), best.strain.max(1) > SUSPECT_STRAIN
+        residuals, suspect = data + _times(best.theta, self.design), best.inflation.max(1) > SUSPECT_INFLATION
         misfits = np.zeros_like(residuals)
         if parts.any_known and not parts.covariance.panels:
             # A large pull on a known error may be about to give way to the uncertain one.
             known = parts.covariance.fixed
-            misfits = (residuals / parts.covariance.uncorrelated(rest * (1 + best.strain))) ** 2 * known
+            misfits = (residuals / parts.covariance.uncorrelated(rest * (1 + best.inflation))) ** 2 * known
             suspect |= misfits.max(1) > parts.weight.min()
         suspects = np.flatnonzero(suspect & (best.q > enough))
         if not len(suspects):
             return best
         starts = [self._anchors(suspects, best, residuals, misfits)] if len(self.design) else []
         if not self.parts.exact:
-            starts += self._other_blame(suspects, best, rest)
-        toys, theta, strain = (np.concatenate(column) for column in zip(*starts, strict=True))
+            starts += self._other_stretches(suspects, best, rest)
+        toys, theta, inflation = (np.concatenate(column) for column in zip(*starts, strict=True))
         if not len(toys):
             return best
         rivals = ToyFits(*(_pick(array, toys) for array in vars(best).values()))
-        found = self.descend(_pick(data, toys), _pick(rest, toys), theta, strain, enough, rivals)
+        found = self.descend(_pick(data, toys), _pick(rest, toys), theta, inflation, enough, rivals)
         wins = np.flatnonzero(found.q < rivals.q - TOLERANCE)
         wins = wins[np.argsort(-found.q[wins])]  # of several for one toy, the last written stands
         for whole, part in zip(vars(best).values(), vars(found).values(), strict=True):
             whole[toys[wins]] = part[wins]
         return best
 
-    def _other_blame(
+    def _other_stretches(
         self, toys: Indices, best: ToyFits, rest: Floats
     ) -> list[tuple[Indices, Floats, Floats]]:
-        """Starts in which the most strained part passes the blame to all others, or to one in its block."""
-        covariance, strain, rest = self.parts.covariance, best.strain[toys], rest[toys]
-        every, worst = np.arange(len(toys)), strain.argmax(1)
-        scale = (rest * (1 + strain))[every, worst]
-        strain[every, worst] = 0
+        """Starts in which the most inflated part passes the blame to all others, or to one in its block."""
+        covariance, inflation, rest = self.parts.covariance, best.inflation[toys], rest[toys]
+        every, worst = np.arange(len(toys)), inflation.argmax(1)
+        scale = (rest * (1 + inflation))[every, worst]
+        inflation[every, worst] = 0
         blocks = covariance.blocks[covariance.part_rows]
-        eager = np.where(blocks == blocks[worst, None], strain, 0)
+        eager = np.where(blocks == blocks[worst, None], inflation, 0)
         heirs = np.flatnonzero(eager.max(1) > 0)
-        heir, handed = eager[heirs].argmax(1), strain[heirs]
+        heir, handed = eager[heirs].argmax(1), inflation[heirs]
         handed[np.arange(len(heirs)), heir] += 3 * scale[heirs] / rest[heirs, heir]
-        return [(toys, best.theta[toys], strain), (toys[heirs], best.theta[toys[heirs]], handed)]
+        return [(toys, best.theta[toys], inflation), (toys[heirs], best.theta[toys[heirs]], handed)]
 
     def _anchors(
         self, toys: Indices, best: ToyFits, residuals: Floats, misfits: Floats
     ) -> tuple[Indices, Floats, Floats]:
         """Starts that pass through single measurements, whose small estimated errors may dig a deep well."""
         design, parts, rows = self.design, self.parts, self.design.shape[1]
-        theta, strain = _pick(best.theta, toys), _pick(best.strain, toys)
+        theta, inflation = _pick(best.theta, toys), _pick(best.inflation, toys)
         residuals = _pick(residuals, toys)
         # What a row would save by being met, against what the move costs the others as they give way.
-        merit = parts.covariance.by_main_row(np.log1p(strain) * parts.weight) + _pick(misfits, toys)
+        merit = parts.covariance.by_main_row(np.log1p(inflation) * parts.weight) + _pick(misfits, toys)
         merit[merit < 0.3 * parts.weight.min()] = -np.inf
         heavy = parts.weight.min() < 2.5  # r above about 0.6
         most = ANCHORS * (3 if heavy else 1) // (1 if parts.exact else 3)
@@ -225,4 +229,4 @@ class ToyFitter:
         moves = lever * length[:, None]
         if heavy and parts.any_known:  # known errors also make wells between the measurements
             which, moves = np.tile(which, 2), np.vstack([moves, 0.4 * moves])
-        return toys[which], theta[which] - moves, np.zeros((len(which), strain.shape[1]), order="F")
+        return toys[which], theta[which] - moves, np.zeros((len(which), inflation.shape[1]), order="F")

@@ -13,9 +13,6 @@ from stavetool.table import Floats
 
 CHUNK = 30_000  # array elements at a time, so that the work stays in the processor's cache
 
-# After one large array is freed, glibc keeps freed memory for reuse. That saves up to 40% of the toys' time.
-np.empty(30 << 20, dtype=np.uint8)
-
 
 def chunk_generator(seed: int, chunk: int) -> np.random.Generator:
     """Random numbers that depend on the chunk of work, not on who does it."""
@@ -38,16 +35,16 @@ class Draws:
 
 
 class Toys:
-    """Toys at fitted strains, for the goodness of fit or, with `tested`, for one parameter's value.
+    """Toys at fitted inflations, for the goodness of fit or, with `tested`, for one parameter's value.
 
     A parameter's toys are conditioned on each part's fitted variance: see docs/methods.md.
     """
 
     def __init__(
-        self, parts: GammaVariance, design: Floats, strain: Floats, tested: int | None = None
+        self, parts: GammaVariance, design: Floats, inflation: Floats, tested: int | None = None
     ) -> None:
         self.parts, self.covariance, self.tested = parts, parts.covariance, tested
-        self.strain, self.scales = strain, (parts.rest * (1 + strain))[None]
+        self.inflation, self.scales = inflation, (parts.rest * (1 + inflation))[None]
         self.precision = self.covariance.inverse(self.scales)
         self.roots = np.sqrt(self.covariance.per_effect(self.scales))
         if tested is not None:
@@ -85,11 +82,15 @@ class Toys:
     @cached_property
     def _evidence(self) -> Floats:
         """(choice, part): ν + Q, all that the data say about a true variance, which every toy reproduces."""
-        return pooled_evidence(self.covariance, self.scales[0], self.strain, self._seen(self.directions[:-1]))
+        return pooled_evidence(
+            self.covariance, self.scales[0], self.inflation, self._seen(self.directions[:-1])
+        )
 
     def _rescaled(self, factors: Floats) -> "Toys":
         return (
-            self if (factors == 1).all() else Toys(self.parts, self.design, (1 + self.strain) * factors - 1)
+            self
+            if (factors == 1).all()
+            else Toys(self.parts, self.design, (1 + self.inflation) * factors - 1)
         )
 
     def at_true_variances(self, residuals: Floats) -> "Toys":
@@ -107,7 +108,9 @@ class Toys:
             change = np.where(many, wanted / scales, 1)
             if np.abs(np.log(change)).max() < 0.01:
                 break
-        return toys._rescaled(change * pooled_factors(covariance, self.scales[0], self.strain, self.exposure))
+        return toys._rescaled(
+            change * pooled_factors(covariance, self.scales[0], self.inflation, self.exposure)
+        )
 
     @cached_property
     def exposure(self) -> Floats:
@@ -187,7 +190,7 @@ class Toys:
         if not len(shapes):
             return control, control, np.zeros(count)
         squares = covariance.by_part(effects * effects)
-        strain, scales = squares / (2 * gammas), self.scales
+        inflation, scales = squares / (2 * gammas), self.scales
         if self.tested is not None:
             evidence = self._evidence
             if len(evidence) > 1:
@@ -196,10 +199,10 @@ class Toys:
             data = covariance.spread(effects * np.sqrt(covariance.per_effect(scales)))
         rest = scales * (2 / parts.weight) * gammas
         if self.tested is None:
-            statistic = self.free.fit(data, rest, strain, enough).q
+            statistic = self.free.fit(data, rest, inflation, enough).q
         else:
-            held = self.held.fit(data, rest, strain)
+            held = self.held.fit(data, rest, inflation)
             if len(self.held.design):
                 data += held.theta @ self.held.design
-            statistic = held.q - self.free.fit(data, rest, held.strain).q
+            statistic = held.q - self.free.fit(data, rest, held.inflation).q
         return np.maximum(statistic, 0), np.maximum(control, 0), np.log(gammas) @ self.exposure

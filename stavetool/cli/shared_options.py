@@ -20,6 +20,7 @@ _SETTINGS = {
     "seed": ("N", "Seed of the random numbers.  [default: 0]"),
     "criterion": ("", "How gmm chooses its number of components.  [default: both]"),
     "components": ("K", "Fix gmm's number of components."),
+    "membership": ("", "Whether gmm assigns single measurements or whole groups.  [default: auto]"),
     "tolerance": ("T", "Take the chi2 interval from a rise of T²."),
     "asymmetric": ("", "Model of asymmetric errors.  [default: pdg]"),
     "tau": ("", "Estimator of the random-effects variance.  [default: reml]"),

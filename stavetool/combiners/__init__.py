@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
 
-from stavetool.combiners.protocol import Combiner, Inference
-from stavetool.errors import FitError, InputError
+from stavetool.combiners.inference import Inference, correlation_of, estimate_from
+from stavetool.combiners.protocol import Combiner
+from stavetool.combiners.workspace import Workspace
+from stavetool.errors import FitError, InputError, StaveError
+from stavetool.likelihood.points import norms
 from stavetool.options import Options
 from stavetool.results import Result
 from stavetool.table import Table, suggestion
@@ -17,7 +20,17 @@ from stavetool.table import Table, suggestion
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-__all__ = ["DEFAULT_METHODS", "Combiner", "Inference", "available", "combine", "find", "resolve"]
+__all__ = [
+    "DEFAULT_METHODS",
+    "Combiner",
+    "Inference",
+    "Workspace",
+    "available",
+    "combine",
+    "find",
+    "resolve",
+    "run",
+]
 
 DEFAULT_METHODS = ("chi2", "pdg", "gvm", "gmm")
 BUILT_IN = {
@@ -73,10 +86,43 @@ def resolve(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(method.name for method in methods)) or DEFAULT_METHODS
 
 
-def combine(table: Table, method: str, options: Options) -> Result:
-    """Run one method on the table as the options change it."""
+def _completed(work: Workspace, result: Result) -> Result:
+    """A plug-in's result with what stave can add to it, by taking it as Gaussian."""
     try:
-        result = find(method).combine(options.apply(table).included, options)
+        inference = Inference.of(work.model, work.options, result)
+    except (StaveError, KeyError):  # it has made something of a table that stave cannot
+        return result
+    quantities, (values, spreads) = inference.quantities, inference.reported()
+    errors, estimates = norms(spreads[0]), dict(result.parameters)
+    for index, name in enumerate(quantities.names):
+        half = errors[index] * work.options.sigmas
+        estimates.setdefault(
+            name,
+            estimate_from(
+                work.model, index, values[0, index], [(values[0, index] - half, values[0, index] + half)]
+            ),
+        )
+    if tuple(estimates) == quantities.names:
+        correlation = (
+            correlation_of(spreads[0]) if len(estimates) > len(result.parameters) else result.correlation
+        )
+        result = replace(
+            result, parameters=estimates, correlation=correlation, standard_errors=errors * quantities.unit
+        )
+    inference.estimates = result.parameters
+    return replace(result, inference=inference)
+
+
+def run(work: Workspace, method: str) -> Result:
+    try:
+        result = find(method).run(work)
     except LinAlgError as error:
         raise FitError(f"the fit broke down numerically ({error}); try other starts, or bounds") from error
-    return replace(result, method=method)
+    return replace(
+        result if isinstance(result.inference, Inference) else _completed(work, result), method=method
+    )
+
+
+def combine(table: Table, method: str, options: Options) -> Result:
+    """Run one method on the table as the options change it."""
+    return run(Workspace(options.apply(table).included, options), method)

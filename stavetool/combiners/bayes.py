@@ -7,13 +7,18 @@ from itertools import pairwise
 import numpy as np
 
 from stavetool.combiners import gvm
-from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from, per_parameter
+from stavetool.combiners.inference import Inference, correlation_of, estimate_from
+from stavetool.combiners.protocol import Combiner, Sharing, by_name
+from stavetool.combiners.workspace import Workspace
 from stavetool.errors import Diagnostic, FitError, InputError
 from stavetool.fit.intervals import extents
-from stavetool.fit.search import discounting_outliers, search
+from stavetool.fit.profile import Profile
+from stavetool.fit.search import search
+from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.distributions import normal_log_tail, significance
-from stavetool.likelihood.objective import Likelihood, Points, norms
-from stavetool.model.model import Problem, self_consistent
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points, norms
+from stavetool.model.model import Model
 from stavetool.options import Options
 from stavetool.posterior.priors import Priors, with_priors, within_priors
 from stavetool.posterior.sampler import Chains, predictive_pulls
@@ -27,36 +32,42 @@ BUDGET = 5e8  # in the units of `Likelihood.cost`
 MOST_DRAWS = 4_000_000
 
 
-def _modes(problem: Problem) -> tuple[tuple[Priors, Likelihood, Points], Floats]:
-    priors = Priors(problem)
+def _modes(model: Model, home: Floats | None) -> tuple[tuple[Priors, Likelihood, Points], Floats]:
+    priors = Priors(model)
     try:
-        guide = Likelihood(discounting_outliers(priors.guide), uncertain=True)
-        modes = search(guide)
+        guide = Likelihood(priors.guide, uncertain=True)
+        modes = search(guide, home=None if home is None else model.inward(home)).minima
     except InputError as error:
         problems = (
             replace(p, message=f"the posterior is improper: {p.message}, or give a prior")
             for p in error.diagnostics
         )
         raise InputError(*problems) from None
-    return (priors, guide, modes), problem.predictions(modes.theta[0])
+    return (priors, guide, modes), model.predictions(modes.theta[0])
 
 
-def _unmirrored(table: Table, problem: Problem, theta: Floats) -> tuple[Table, list[str]]:
+def _unmirrored(table: Table, model: Model, theta: Floats) -> tuple[Table, list[str]]:
     """Keep to one sign of a parameter such as a width, whose posterior would be two mirror images."""
-    if problem.model is None:
+    if not model.curved:
         return table, []
-    same = problem.ignores_sign(theta)
-    signs = {name: value for name, value, even in zip(problem.names, theta, same, strict=True) if even}
-    free = [p for p in table.parameters if p.name in signs and p.prior.kind == "flat" and p.min == -p.max]
+    same = model.ignores_sign(theta)
+    signs = {
+        name: value for name, value, even in zip(model.names, theta[: model.count], same, strict=True) if even
+    }
+    free = [
+        p
+        for p in table.parameters
+        if p.name in signs and p.prior.kind == "flat" and p.min == -p.max == -math.inf
+    ]
     halves = {p.name: replace(p, min=0.0) if signs[p.name] > 0 else replace(p, max=0.0) for p in free}
     return replace(table, parameters=tuple(halves.get(p.name, p) for p in table.parameters)), list(halves)
 
 
 def _widths(priors: Priors, guide: Likelihood, modes: Points) -> Floats:
     """The range beyond which each parameter of a nonlinear model is all but ruled out. It must have one."""
-    if not guide.problem.curved:
-        return np.full(len(priors.parameters), np.inf)
-    ends = extents(guide, modes, PLATEAU)
+    if not guide.model.curved:
+        return np.full(guide.model.size, np.inf)
+    ends = extents(Profile(guide, modes, guide.model.reported), PLATEAU)
     for index, parameter in enumerate(priors.parameters):
         if index not in priors.proper and np.isinf(ends[index]).any():
             message = (
@@ -64,8 +75,8 @@ def _widths(priors: Priors, guide: Likelihood, modes: Points) -> Floats:
                 f"{'-' * math.isinf(ends[index, 0])}infinity, and its prior is flat; "
                 "give it bounds or a prior"
             )
-            raise InputError(Diagnostic(message, parameter.place or guide.problem.table.place))
-    return np.asarray(ends[:, 1] - ends[:, 0])
+            raise InputError(Diagnostic(message, parameter.place or guide.model.table.place))
+    return np.append(ends[:, 1] - ends[:, 0], np.full(guide.model.size - len(ends), np.inf))
 
 
 def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
@@ -96,7 +107,8 @@ def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
             draws, sweeps = draws[:, ::2], 2 * sweeps
     if not (state.r_hat < MAX_R_HAT and state.end_noise < MAX_END_NOISE):
         raise FitError(
-            f"the chains of {chains.problem.names[state.worst]} did not converge (R-hat {state.r_hat:.3f}, "
+            f"the chains of {chains.model.names[min(state.worst, chains.model.count - 1)]} "
+            f"did not converge (R-hat {state.r_hat:.3f}, "
             f"interval ends uncertain by {state.end_noise:.1%}); "
             "give it bounds or a prior"
         )
@@ -104,13 +116,11 @@ def _sample(chains: Chains, options: Options) -> tuple[Floats, Convergence]:
 
 
 class _Posterior(Inference):
-    def __init__(
-        self, problem: Problem, options: Options, estimates: dict[str, Estimate], draws: Floats
-    ) -> None:
+    def __init__(self, model: Model, options: Options, estimates: dict[str, Estimate], draws: Floats) -> None:
         self.draws = draws
-        few = draws[:: max(len(draws) * len(problem.table) // 2_000_000, 1)]
+        few = draws[:: max(len(draws) * len(model.table) // 2_000_000, 1)]
         super().__init__(
-            problem,
+            model,
             options,
             estimates,
             (np.full(len(few), 1 / len(few)), few, np.zeros((len(few), few.shape[1], 1))),
@@ -133,8 +143,8 @@ class _Posterior(Inference):
 
     def band(self, x: Floats) -> Band:
         with np.errstate(all="ignore"):
-            values = self.problem.model_at(x).values(
-                self.draws[:: max(len(self.draws) * len(x) // 2_000_000, 1)]
+            values = self.curve_at(x).values(
+                self.model.outward(self.draws[:: max(len(self.draws) * len(x) // 2_000_000, 1)])
             )
         low, middle, high = np.quantile(
             values, [(1 - self.options.cl) / 2, 0.5, (1 + self.options.cl) / 2], axis=0
@@ -142,15 +152,15 @@ class _Posterior(Inference):
         return Band(x, middle, middle - low, high - middle)
 
     def range_of(self, name: str) -> tuple[float, float]:
-        return next((p.min, p.max) for p in within_priors(self.problem.table).parameters if p.name == name)
+        return next((p.min, p.max) for p in within_priors(self.model.table).parameters if p.name == name)
 
-    def tension(self, wider: Problem, row: int) -> float:
+    def tension(self, wider: Model, row: int) -> float:
         """The posterior predictive tail or, where the draws cannot give it, the rise in the log posterior."""
-        wider, covariance = discounting_outliers(wider), wider.covariance
+        covariance = wider.symmetrised.covariance
         if covariance.blocks[row] in covariance.blocks[covariance.part_rows]:
             with np.errstate(all="ignore"):
                 pulls = predictive_pulls(
-                    wider, wider.inward(self.problem.outward(self.means)), row, self.options.seed
+                    wider.symmetrised, self.carried_to(wider.symmetrised), row, self.options.seed
                 )
         else:
             pulls = self.surprises(wider, row)[0]
@@ -159,39 +169,42 @@ class _Posterior(Inference):
         tails = np.where(pulls > 0, tails, 2 - tails)
         if tails.sum() > 20 * tails.max():
             return significance(math.log(min(tails.mean(), 1)))
-        without = search(Likelihood(discounting_outliers(with_priors(self.problem)), uncertain=True)).q[0]
+        without = search(Likelihood(with_priors(self.model), uncertain=True)).q
         return gvm.tension_of_row(with_priors(wider), row, without, replace(self.options, interval="toys"))
 
 
-def combine(table: Table, options: Options) -> Result:
-    priors, guide, modes = self_consistent(table, options.asymmetric, _modes)
-    table, mirrored = _unmirrored(table, priors.problem, modes.theta[0])
+def combine(work: Workspace) -> Result:
+    options = work.options
+    priors, guide, modes = self_consistent(work.model, lambda model, _: _modes(model, work.home))
+    table, mirrored = _unmirrored(priors.model.table, priors.model, modes.theta[0])
     if mirrored:
-        priors, guide, modes = self_consistent(table, options.asymmetric, _modes)
-    problem = discounting_outliers(priors.problem)
-    chains = Chains(problem, priors, guide, modes, _widths(priors, guide, modes), options.seed)
+        priors, guide, modes = self_consistent(
+            Model(table, options.asymmetric), lambda model, _: _modes(model, work.home)
+        )
+    model = priors.model
+    chains = Chains(model, priors, guide, modes, _widths(priors, guide, modes), options.seed)
     offsets, state = _sample(chains, options)
     samples = chains.theta(offsets)
-    draws = samples.reshape(-1, len(problem.names))
+    every = samples.reshape(-1, model.size)
+    draws = every[:, : model.count]
     low, median, high = np.quantile(draws, [(1 - options.cl) / 2, 0.5, (1 + options.cl) / 2], axis=0)
     estimates = {
-        n: estimate_from(problem, i, median[i], [(low[i], high[i])]) for i, n in enumerate(problem.names)
+        n: estimate_from(model, i, median[i], [(low[i], high[i])]) for i, n in enumerate(model.names)
     }
     densities = [Density(column) for column in draws.T]
     shortest = [
-        estimate_from(problem, i, median[i], d.shortest(options.cl)).intervals
-        for i, d in enumerate(densities)
+        estimate_from(model, i, median[i], d.shortest(options.cl)).intervals for i, d in enumerate(densities)
     ]
     details = {
         "r_hat": state.r_hat,
         "ess": state.ess,
-        "mean": per_parameter(problem, problem.outward(draws.mean(0)).tolist()),
-        "mode": per_parameter(problem, problem.outward(np.array([d.mode() for d in densities])).tolist()),
-        "shortest": per_parameter(problem, shortest),
+        "mean": by_name(model.names, model.outward(draws.mean(0)).tolist()),
+        "mode": by_name(model.names, model.outward(np.array([d.mode() for d in densities])).tolist()),
+        "shortest": by_name(model.names, shortest),
     }
     notes = tuple(
         f"The posterior of {name} has separate peaks, and its central interval spans the gap between them."
-        for name, pieces in zip(problem.names, shortest, strict=True)
+        for name, pieces in zip(model.names, shortest, strict=True)
         if any(b[0] - a[1] > 0.2 * estimates[name].error for a, b in pairwise(pieces))
     )
     notes += tuple(f"The model ignores the sign of {name}, so only one sign is sampled." for name in mirrored)
@@ -202,15 +215,15 @@ def combine(table: Table, options: Options) -> Result:
         notes=notes,
         remark=f"R-hat {state.r_hat:.3f}",
         correlation=correlation_of((clipped - clipped.mean(0)).T),
-        samples=problem.outward(samples),
-        inference=_Posterior(problem, options, estimates, draws),
+        samples=model.outward(samples),
+        inference=_Posterior(model, options, estimates, every),
     )
 
 
 COMBINER = Combiner(
     "bayes",
     "Bayesian posterior by Metropolis-Hastings, with priors and errors on errors",
-    combine,
+    Sharing(combine),
     ("W. K. Hastings, Biometrika 57 (1970) 97",),
     quick=False,
 )

@@ -1,35 +1,33 @@
 """The best linear unbiased estimate: the errors are taken as quoted."""
 
-from functools import lru_cache
-
-from stavetool.combiners.profiled import Profiled, fit_chi2
-from stavetool.combiners.protocol import Combiner
+from stavetool.combiners.profiled import Profiled
+from stavetool.combiners.protocol import Combiner, Sharing
+from stavetool.combiners.workspace import Workspace
 from stavetool.likelihood.distributions import goodness
-from stavetool.options import Options
 from stavetool.results import Result
-from stavetool.table import Table
 
 
-@lru_cache(maxsize=4)
-def chi2_result(table: Table, options: Options, tolerance: float) -> Result:
-    """Remembered, since gvm without r and gmm with one component give the same."""
-    likelihood, minima = fit_chi2(table, options.asymmetric)
-    fit = Profiled(likelihood, minima, options, (options.sigmas * tolerance) ** 2)
-    fit.scale = tolerance
-    return Result(
-        fit.estimates,
-        goodness(minima.q[0], likelihood.problem.dof),
-        {"tolerance": tolerance},
-        fit.notes(),
-        remark="" if tolerance == 1 else f"T = {tolerance:g}",
-        correlation=fit.correlation,
-        inference=fit,
-    )
+def chi2_result(work: Workspace, tolerance: float = 1.0) -> Result:
+    """Shared, since gvm without r and gmm with one component give the same."""
+    if ("chi2", tolerance) not in work.shared:
+        fit = work.least_squares
+        profiled = Profiled(fit, work.options, (work.options.sigmas * tolerance) ** 2)
+        profiled.scale = tolerance
+        remark = "" if tolerance == 1 else f"T = {tolerance:g}"
+        work.shared["chi2", tolerance] = profiled.result(
+            goodness(fit.q, fit.model.dof), {"tolerance": tolerance}, (), remark
+        )
+    result: Result = work.shared["chi2", tolerance]
+    return result
+
+
+def combine(work: Workspace) -> Result:
+    return chi2_result(work, work.options.tolerance)
 
 
 COMBINER = Combiner(
     "chi2",
     "Weighted least squares (BLUE), with the errors as quoted",
-    lambda table, options: chi2_result(table, options, options.tolerance),
+    Sharing(combine),
     ("L. Lyons, D. Gibaut and P. Clifford, Nucl. Instrum. Meth. A 270 (1988) 110",),
 )

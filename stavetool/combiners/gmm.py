@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from stavetool.combiners.chi2 import chi2_result
-from stavetool.combiners.profiled import fit_chi2
-from stavetool.combiners.protocol import Combiner, Inference, correlation_of, estimate_from
+from stavetool.combiners.inference import Inference, correlation_of, estimate_from
+from stavetool.combiners.protocol import Combiner, Sharing
+from stavetool.combiners.workspace import Workspace
+from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.distributions import goodness
-from stavetool.likelihood.objective import norms
+from stavetool.likelihood.points import norms
 from stavetool.mixture.em import MixtureFitter
 from stavetool.mixture.space import Mixture
-from stavetool.model.model import Problem, self_consistent
+from stavetool.model.model import Model
 from stavetool.options import Options
 from stavetool.results import Column, Component, Estimate, Listing, Result
 from stavetool.table import Floats, Table
@@ -25,18 +27,16 @@ CLOSE_CALL = 2.0  # a criterion within this of its best does not settle K
 class _Ladder:
     """The best mixture for each K up to where both criteria get worse, and the one that is chosen."""
 
-    def __init__(self, problem: Problem, options: Options) -> None:
-        self.problem, self.options, self.fitter = problem, options, MixtureFitter(problem)
-        rows, size = len(problem.table), len(problem.names)
-        supported = max(rows // size if problem.model else rows, 1)
+    def __init__(self, model: Model, options: Options, start: Floats, known: list[Mixture]) -> None:
+        self.model, self.options, self.fitter = model.symmetrised, options, MixtureFitter(model, start)
+        rows, size = len(model.table), len(model.names)
+        supported = max(rows // size if not model.table.is_average else rows, 1)
         if options.components and options.components > supported:
-            raise problem.table.refusal(
+            raise model.table.refusal(
                 f"{rows} measurements support {supported} components at most; lower --components"
             )
         affordable = int(np.clip(1500 / math.sqrt(rows * size), 8, 40))
         self.mixtures = [self.fitter.single]
-        memory = {} if problem.known_minima is None else problem.known_minima
-        known = memory.get("gmm", [])
         self.mixtures += [self.fitter.refitted(mixture) for mixture in known[1:]]
         while not known and len(self.mixtures) < (options.components or min(supported, affordable)):
             last = self.mixtures[-1]
@@ -46,14 +46,13 @@ class _Ladder:
             )
             if not options.components and all(score[-1] > score[-2] for score in self.scores().values()):
                 break
-        memory["gmm"] = self.mixtures
         self.capped = not options.components and self.choice() == affordable < supported
 
     def scores(self) -> dict[str, Floats]:
         """AIC and BIC for each K, without the normalisation that all K share."""
         fit = np.array([-2 * mixture.log_likelihood for mixture in self.mixtures])
-        free = np.arange(1, len(fit) + 1) * (len(self.problem.names) + 1) - 1
-        return {"aic": fit + 2 * free, "bic": fit + math.log(len(self.problem.table)) * free}
+        free = np.arange(1, len(fit) + 1) * (len(self.model.names) + 1) - 1
+        return {"aic": fit + 2 * free, "bic": fit + math.log(len(self.model.table)) * free}
 
     def choice(self) -> int:
         scores = self.scores()
@@ -73,11 +72,9 @@ class _Ladder:
         return rival + 1 if margin[rival] < CLOSE_CALL and gains and not self.options.components else None
 
     def listing(self) -> Listing:
-        problem, scores = self.problem, self.scores()
-        normalisation = float(
-            2 * np.log(problem.errors).sum() + problem.covariance.quoted.log_determinant()[0]
-        )
-        normalisation += len(problem.table) * math.log(2 * math.pi)
+        model, scores = self.model, self.scores()
+        normalisation = float(2 * np.log(model.errors).sum() + model.covariance.quoted.log_determinant()[0])
+        normalisation += len(model.table) * math.log(2 * math.pi)
         rows = tuple(
             (
                 k + 1,
@@ -115,7 +112,7 @@ def _members_alone(components: list[Component], errors: Floats) -> Listing:
 
 
 def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
-    problem, sigmas = ladder.problem, options.sigmas
+    model, sigmas = ladder.model, options.sigmas
     order = np.lexsort([mixture.theta[:, 0], -mixture.weights.round(6)])
     mixture = replace(
         mixture, theta=mixture.theta[order], weights=mixture.weights[order], shares=mixture.shares[order]
@@ -125,21 +122,21 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
     between = np.concatenate([spreads, (theta - mean)[:, :, None]], axis=2) * np.sqrt(weights)[:, None, None]
     spread = between.swapaxes(0, 1).reshape(len(mean), -1)
     estimates: dict[str, Estimate] = {}
-    inference = Inference(problem, options, estimates, (weights, theta, spreads))
-    for index, name in enumerate(problem.names):
+    inference = Inference(model, options, estimates, (weights, theta, spreads))
+    for index, name in enumerate(model.names):
         pieces = np.clip(
-            inference.marginal(index).densest(options.cl), problem.lower[index], problem.upper[index]
+            inference.marginal(index).densest(options.cl), model.lower[index], model.upper[index]
         )
-        error = float(norms(spread[index]) * problem.unit[index]) * sigmas
+        error = float(norms(spread[index]) * model.unit[index]) * sigmas
         estimates[name] = replace(
-            estimate_from(problem, index, mean[index], pieces.tolist()), minus=error, plus=error
+            estimate_from(model, index, mean[index], pieces.tolist()), minus=error, plus=error
         )
     components = []
     for k, weight in enumerate(weights.tolist()):
         own = zip(
-            problem.names,
-            problem.outward(theta[k]).tolist(),
-            (widths[k] * problem.unit * sigmas).tolist(),
+            model.names,
+            model.outward(theta[k]).tolist(),
+            (widths[k] * model.unit * sigmas).tolist(),
             strict=True,
         )
         parameters = {name: Estimate(value, error, error) for name, value, error in own}
@@ -148,18 +145,18 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
                 weight, parameters, np.flatnonzero(mixture.shares.argmax(0) == k), correlation_of(spreads[k])
             )
         )
-    alone = norms(ladder.fitter.spreads(mixture, members_only=True)) * problem.unit * sigmas
+    alone = norms(ladder.fitter.spreads(mixture, members_only=True)) * model.unit * sigmas
     tolerances = norms(spread) / norms(ladder.fitter.fit.spread()[0])
     apart = bool((np.abs(theta - mean) > 2 * widths).any(1).all())
     return Result(
         estimates,
         goodness(
             ladder.fitter.chi2(mixture),
-            len(problem.table) + len(weights) * (problem.dof - len(problem.table)),
+            len(model.table) + len(weights) * (model.dof - len(model.table)),
         ),
         {
             "tolerance": float(tolerances.max()),
-            "tolerances": dict(zip(problem.names, tolerances.tolist(), strict=True)),
+            "tolerances": dict(zip(model.names, tolerances.tolist(), strict=True)),
         },
         ("The mixture's mean lies where no component does, so it is no value to quote.",) if apart else (),
         correlation=correlation_of(spread),
@@ -180,10 +177,10 @@ def _stray_notes(table: Table, result: Result) -> Iterator[str]:
             )
 
 
-def _result_for(ladder: _Ladder, k: int, table: Table, options: Options) -> Result:
+def _result_for(ladder: _Ladder, k: int, work: Workspace) -> Result:
     if k > 1:
-        return _describe(ladder, ladder.mixtures[k - 1], options)
-    return replace(chi2_result(table, options, 1.0), details={"tolerance": 1.0}, notes=())
+        return _describe(ladder, ladder.mixtures[k - 1], work.options)
+    return replace(chi2_result(work), details={"tolerance": 1.0}, notes=())
 
 
 def _component_details(table: Table, result: Result) -> list[dict[str, Any]]:
@@ -200,18 +197,18 @@ def _component_details(table: Table, result: Result) -> list[dict[str, Any]]:
     ]
 
 
-def combine(table: Table, options: Options) -> Result:
-    def fit(problem: Problem) -> tuple[_Ladder, Floats]:
-        ladder = _Ladder(problem, options)
+def combine(work: Workspace) -> Result:
+    table, options, chi2 = work.table, work.options, work.least_squares
+
+    def fit(model: Model, last: _Ladder | None) -> tuple[_Ladder, Floats]:
+        ladder = _Ladder(model, options, chi2.model.outward(chi2.theta), last.mixtures if last else [])
         mixture = ladder.mixtures[ladder.choice() - 1]
-        curves = np.array([problem.predictions(theta) for theta in mixture.theta])
+        curves = np.array([model.predictions(theta) for theta in mixture.theta])
         return ladder, np.where(mixture.shares > 0, mixture.shares * curves, 0).sum(0)
 
-    ladder = self_consistent(
-        fit_chi2(table, options.asymmetric)[0].problem.table, options.asymmetric, fit, 1e-3
-    )
+    ladder = self_consistent(chi2.model, fit, 1e-3)
     k, criteria = ladder.choice(), ladder.listing()
-    result = _result_for(ladder, k, table, options)
+    result = _result_for(ladder, k, work)
     details = {
         "k": k,
         **result.details,
@@ -236,7 +233,7 @@ def combine(table: Table, options: Options) -> Result:
             f"K was not raised beyond {k}: the values spread continuously, which -m random describes better."
         )
     if rival := ladder.runner_up():
-        other = _result_for(ladder, rival, table, options).parameters
+        other = _result_for(ladder, rival, work).parameters
         details["runner_up"] = {"k": rival, "parameters": other}
         columns = (
             Column("parameter", "parameter", "text"),
@@ -250,6 +247,6 @@ def combine(table: Table, options: Options) -> Result:
 COMBINER = Combiner(
     "gmm",
     "Gaussian mixture, with the number of components from AIC and BIC",
-    combine,
+    Sharing(combine),
     ("M. Yan, T.-J. Hou, Z. Li, K. Mohan and C.-P. Yuan, arXiv:2406.01664",),
 )

@@ -11,17 +11,20 @@ from stavetool.calibration.bartlett import expected_statistic
 from stavetool.calibration.thresholds import ToyThresholds, goodness_toys, toys_at
 from stavetool.calibration.toys import Toys
 from stavetool.combiners.chi2 import chi2_result
-from stavetool.combiners.profiled import Profiled
-from stavetool.combiners.protocol import Combiner, per_parameter
-from stavetool.fit.search import discounting_outliers, fit_errors_on_errors, search
+from stavetool.combiners.profiled import Profiled, profile_of
+from stavetool.combiners.protocol import Combiner, Sharing, by_name
+from stavetool.combiners.workspace import Workspace
+from stavetool.fit.linearisation import Linearisation
+from stavetool.fit.search import Fit, search
+from stavetool.fit.self_consistency import best_fit
 from stavetool.likelihood.distributions import goodness
-from stavetool.likelihood.objective import Likelihood, Points
-from stavetool.model.effects import decompose
-from stavetool.model.model import Problem
+from stavetool.likelihood.objective import Likelihood
+from stavetool.model.model import Model
 from stavetool.options import Options
 from stavetool.results import Column, GoodnessOfFit, Listing, Result
-from stavetool.table import Table
+from stavetool.table import Floats, Table
 
+DETACHED = 1e14  # a variance that leaves a row no say
 TOO_COSTLY = 2e5  # the `Toys.cost` at which even the fewest toys would take minutes
 
 
@@ -33,23 +36,25 @@ def _equivalent(toys: Toys, observed: float, options: Options) -> importance.Cal
     return importance.Calibrated(observed * factor, 0.0, 0)
 
 
-def tension_of_row(wider: Problem, row: int, without: float, options: Options) -> float:
+def tension_of_row(
+    wider: Model, row: int, without: float, options: Options, home: Floats | None = None
+) -> float:
     """In sigmas, the rise in q from one row, calibrated like an interval. `without` is q before it came."""
-    wider = discounting_outliers(wider)
-    likelihood = Likelihood(wider, uncertain=True)
-    tied = search(likelihood)[:1]
-    detach = np.eye(1, len(wider.covariance), row)
-    if (wider.covariance.blocks == wider.covariance.blocks[row]).sum() > 1:  # the row changes the parts
-        without = search(Likelihood(wider, uncertain=True, extra=1e14 * detach[0])).q[0]
-    rise = max(tied.q[0] - without, 0)
-    if likelihood.parts:
-        rise = _equivalent(toys_at(likelihood, tied, len(wider.names), detach), rise, options).value
+    tied, detach = search(Likelihood(wider, uncertain=True), home=home), np.eye(1, wider.rows, row)
+    blocks = wider.symmetrised.covariance.blocks
+    if (blocks == blocks[row]).sum() > 1:  # the row changes the parts
+        without = search(Likelihood(wider, uncertain=True, extra=DETACHED * detach[0]), home=home).q
+    rise = max(tied.q - without, 0)
+    if tied.likelihood.parts:
+        rise = _equivalent(
+            toys_at(Linearisation(tied.likelihood, tied.best), more=detach), rise, options
+        ).value
     return math.sqrt(max(rise, 0))
 
 
 class _Profiled(Profiled):
-    def tension(self, wider: Problem, row: int) -> float:
-        return tension_of_row(wider, row, self.minima.q[0], self.options)
+    def tension(self, wider: Model, row: int) -> float:
+        return tension_of_row(wider, row, self.fit.q, self.options, self.carried_to(wider)[0])
 
 
 def _goodness(
@@ -65,10 +70,10 @@ def _goodness(
     return goodness(q, toys.dof, equivalent.value), notes if equivalent.extrapolated else []
 
 
-def _stretches(likelihood: Likelihood, best: Points) -> Listing:
+def _stretches(fit: Fit) -> Listing:
     """The fitted size of each uncertain error over its quoted size."""
-    covariance, table = likelihood.problem.covariance, likelihood.problem.table
-    scales = likelihood.scales(best.strain)
+    covariance, table = fit.model.symmetrised.covariance, fit.model.table
+    scales = fit.likelihood.scales(fit.best.inflation)
     assert scales is not None
     rows = []
     for part in np.argsort(-scales[0], kind="stable").tolist():
@@ -91,26 +96,31 @@ def _stretches(likelihood: Likelihood, best: Points) -> Listing:
 def _canonical(table: Table) -> Table:
     """The rows in an order of their own, so that the toys do not depend on the order of the file."""
     keys = [*table.errors("stat"), *table.errors(), table.values]
-    keys += [np.array(table.quantities)] if table.x is None else [table.x]
+    keys += [*table.at.values(), *([] if table.x is None else [table.x]), np.array(table.subjects)]
     return table.take(np.lexsort(keys))
 
 
-def combine(table: Table, options: Options) -> Result:
-    if not len(decompose(table).nu):
+def fit_errors_on_errors(work: Workspace) -> Fit:
+    return best_fit(Model(_canonical(work.model.table), work.options.asymmetric), True, work.home)
+
+
+def combine(work: Workspace) -> Result:
+    table, options = work.table, work.options
+    if not len(work.model.covariance.nu):
         only_stat = all(source.name == "stat" for source in table.sources)
         why = (
             "All errors are statistical, and r never applies to those"
             if only_stat
             else "No r above 0 was given"
         )
-        gaussian = chi2_result(table, options, 1.0)
+        gaussian = chi2_result(work)
         return replace(
             gaussian, details={"interval": options.interval}, notes=(f"{why}, so gvm equals chi2.",)
         )
 
-    likelihood, minima = fit_errors_on_errors(_canonical(table), options.asymmetric)
-    best, count, notes = minima[:1], len(likelihood.problem.names), []
-    toys = toys_at(likelihood, best)
+    fit, notes = fit_errors_on_errors(work), []
+    local, names = Linearisation(fit.likelihood, fit.best), fit.model.reported.names
+    toys = toys_at(local)
     dense = toys.cost > max(TOO_COSTLY, 100 * len(table))
     if options.interval == "toys" and options.toys is None and dense:
         options = replace(options, interval="bartlett")
@@ -119,40 +129,31 @@ def combine(table: Table, options: Options) -> Result:
         )
     details: dict[str, Any] = {"interval": options.interval}
     if options.interval == "toys":
-        thresholds = ToyThresholds(likelihood, minima, options)
-        fit = _Profiled(likelihood, minima, options, thresholds, thresholds.intervals())
-        toys = goodness_toys(likelihood, best)
+        thresholds = ToyThresholds(profile_of(fit), options)
+        profiled = _Profiled(fit, options, thresholds, thresholds.intervals())
+        toys = goodness_toys(fit.likelihood, fit.best)
         details |= {"toys": thresholds.count, "width_noise": thresholds.noise}
         if thresholds.noise > 0.012 and options.toys is None:
             notes.append(
                 f"The toys leave {thresholds.noise:.1%} of noise on the interval; --toys N lowers it."
             )
     else:
-        factors = np.ones(count)
+        factors = np.ones(len(names))
         if options.interval == "bartlett":
-            factors = np.array(
-                [expected_statistic(toys_at(likelihood, best, index)) for index in range(count)]
-            )
-            details["bartlett_factor"] = per_parameter(likelihood.problem, factors.tolist())
-        fit = _Profiled(likelihood, minima, options, lambda indices, _: factors[indices] * options.sigmas**2)
-    gof, gof_notes = _goodness(toys, float(best.q[0]), options, details)
-    r = (2 * likelihood.problem.covariance.nu) ** -0.5
-    return Result(
-        fit.estimates,
-        gof,
-        details,
-        (*fit.notes(), *notes, *gof_notes),
-        remark=f"r = {r[0]:.3g}" if r.min() == r.max() else f"r ≤ {r.max():.3g}",
-        correlation=fit.correlation,
-        listings=(_stretches(likelihood, best),),
-        inference=fit,
-    )
+            factors = np.array([expected_statistic(toys_at(local, index)) for index in range(len(names))])
+            details["bartlett_factor"] = by_name(names, factors.tolist())
+        profiled = _Profiled(fit, options, lambda indices, _: factors[indices] * options.sigmas**2)
+    gof, gof_notes = _goodness(toys, fit.q, options, details)
+    r = (2 * fit.model.covariance.nu) ** -0.5
+    remark = f"r = {r[0]:.3g}" if r.min() == r.max() else f"r ≤ {r.max():.3g}"
+    result = profiled.result(replace(gof, symbol="q"), details, (*notes, *gof_notes), remark)
+    return replace(result, listings=(_stretches(fit),))
 
 
 COMBINER = Combiner(
     "gvm",
     "Gamma-variance model: errors on errors, calibrated by toys",
-    combine,
+    Sharing(combine),
     (
         "G. Cowan, Eur. Phys. J. C 79 (2019) 133, arXiv:1809.05778",
         "E. Canonero and G. Cowan, arXiv:2407.05322",

@@ -1,116 +1,193 @@
-"""The Particle Data Group's average: least squares, with the error scaled up when the inputs disagree."""
+"""The Particle Data Group's average: least squares, with the errors scaled up when the inputs disagree."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from stavetool.combiners.profiled import Profiled, fit_chi2
-from stavetool.combiners.protocol import Combiner, Inference, estimate_from
-from stavetool.errors import FitError
-from stavetool.fit.search import least_squares
+from stavetool.combiners import pdg_procedure as procedure
+from stavetool.combiners.inference import Inference, correlation_of
+from stavetool.combiners.profiled import Profiled, profile_of
+from stavetool.combiners.protocol import Combiner, Sharing
+from stavetool.combiners.workspace import Workspace
+from stavetool.fit.intervals import Pieces, constant, intervals
+from stavetool.fit.linearisation import Linearisation
+from stavetool.fit.search import Fit, search
+from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.distributions import goodness
-from stavetool.model.model import Problem, self_consistent
-from stavetool.options import Options
-from stavetool.results import Estimate, Result
-from stavetool.table import Floats, Table
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import norms
+from stavetool.model.model import Model
+from stavetool.model.nodes import constant_as_quantity, linked_parts, nodes
+from stavetool.results import Result
+from stavetool.table import Floats, Indices, Table
 
-LEFT_OUT = 1e30  # a variance that takes a row out of a χ²
-
-
-def _scale_factor(chi2: float, dof: int) -> float:
-    return max(1.0, math.sqrt(chi2 / dof)) if dof > 0 else 1.0
+FAR = 1e30  # a distance at which each working error is that of its side
 
 
-def _result(
-    estimates: Mapping[str, Estimate], chi2: float, dof: int, scale: float, notes: tuple[str, ...]
-) -> Result:
-    return Result(estimates, goodness(chi2, dof), {"scale_factor": scale}, notes, remark=f"S = {scale:.2f}")
+def _is_average(table: Table) -> bool:
+    return table.is_average and len(table.free_parameters) == 1
 
 
-def _average(problem: Problem, options: Options) -> tuple[Result, Floats]:
-    """The PDG's own procedure for one quantity. A control measurement counts as an input."""
-    asymmetry, solve = problem.asymmetry, problem.covariance.quoted.solve
-    distance, slope = problem.distances(np.zeros((1, 1)))
-    line, controls = (
-        np.concatenate([distance[None], slope], 1),
-        np.vstack([problem.control_offset, problem.control_design]),
-    )
+def _unbounded(table: Table) -> Table:
+    """An average's S is about the mean of its inputs, wherever a bound lies."""
+    return replace(table, parameters=tuple(replace(p, min=-math.inf, max=math.inf) for p in table.parameters))
 
-    def blue(factors: list[Floats]) -> tuple[float, float, Floats]:
-        """The mean, its error and the pulls, with the working errors held."""
-        offsets, slopes = np.hstack([asymmetry.stretched(line, factors)[0], controls])
-        weights = solve(slopes[None, None])[0, 0]
-        mean = float(-(weights @ offsets) / (weights @ slopes))
-        return mean, float(weights @ slopes) ** -0.5, offsets + slopes * mean
 
-    moved, chi2 = 0 * distance, math.inf
-    for attempt in range(1000):
-        mean, error, pulls = blue(asymmetry.factors(moved)[0])
-        previous, chi2 = chi2, float(pulls @ solve(pulls[None, None])[0, 0])
-        if problem.symmetric or abs(chi2 - previous) < 0.01:
-            break
-        # Very asymmetric errors can swing for ever, and smaller steps reach the same fixed point.
-        moved += (distance + slope[0] * mean - moved) / (1 if attempt < 50 else 10)
-    else:
-        raise FitError("the PDG's iteration for asymmetric errors did not settle; use -m chi2")
+def _central_fit(work: Workspace) -> Fit:
+    """A curve's is the χ² fit. Otherwise the working errors are held, and iterated."""
+    table, model = work.table, work.model
+    if "" in nodes(table) or not model.skewed:
+        return work.least_squares
+    settled = procedure.AVERAGE_SETTLED if table.is_average else procedure.FIT_SETTLED
 
-    precisions = np.append(slope[0] / problem.sides.widths(moved)[0], controls[1])
-    reach = precisions * 3 * math.sqrt(len(pulls)) * (1 + 1e-12)
-    kept = reach * error >= 1
-    if kept.sum() < 2:  # shared errors can cancel in the mean, and make it so precise that no input is left
-        kept |= reach >= np.linalg.norm(precisions)
-    chi2_kept = chi2
-    if not kept.all():
-        precision = problem.covariance.inverse(extra=np.where(kept, 0, LEFT_OUT))
-        chi2_kept = float((pulls * kept) @ precision.solve((pulls * kept)[None, None])[0, 0])
-    scale = _scale_factor(chi2_kept, int(kept.sum()) - 1)
-    far = 1e30 * slope[0]  # where each working error is that of its side
-    minus, plus = (scale * options.sigmas * blue(asymmetry.factors(sign * far)[0])[1] for sign in (-1, 1))
-    piece = (mean - minus, mean + plus)
-    notes: tuple[str, ...] = ()
-    if scale > 1 and not kept.all():
-        count = int((~kept).sum())
-        notes = (f"S leaves out {count} imprecise input{'s' * (count > 1)}, as the PDG's cutoff prescribes.",)
-    result = _result(
-        {problem.names[0]: estimate_from(problem, 0, mean, [piece])}, chi2, problem.dof, scale, notes
-    )
-    fit = Inference.of(problem, options, result)
-    if not problem.lower[0] <= piece[0] <= piece[1] <= problem.upper[0]:
-        fit = Profiled(*least_squares(problem), options, (scale * options.sigmas) ** 2)
-        result = replace(
-            result,
-            parameters=fit.estimates,
-            gof=goodness(fit.minima.q[0], problem.dof),
-            notes=(*notes, *fit.notes()),
+    def fit(model: Model, _: Fit | None) -> tuple[Fit, Floats]:
+        found = procedure.iterated(model, None if work.home is None else model.inward(work.home), settled)
+        return found, model.predictions(found.theta)
+
+    return self_consistent(model, fit)
+
+
+def _scaling(work: Workspace, fit: Fit) -> procedure.Scaling:
+    if _is_average(work.table):
+        return procedure.of_average(
+            _central_fit(Workspace(_unbounded(work.table), work.options)) if fit.model.bounded else fit
         )
-        mean = float(fit.means[0, 0])
-    fit.scale = scale
-    return replace(result, inference=fit), problem.predictions(np.array([mean]))
+    if "" not in nodes(work.table):
+        return procedure.of_constrained_fit(fit)
+    return procedure.Scaling(fit, procedure.scale_factor(fit.q, fit.model.dof))
 
 
-def combine(table: Table, options: Options) -> Result:
-    if table.model is None and len(table.parameters) == 1:
-        return self_consistent(table, "pdg", lambda problem: _average(problem, options))
-    likelihood, minima = fit_chi2(table, "pdg")
-    problem, chi2 = likelihood.problem, float(minima.q[0])
-    scale = _scale_factor(chi2, problem.dof)
-    plain = Profiled(likelihood, minima, options, options.sigmas**2).estimates
-    # Only an interval with one piece and no bound can be stretched; otherwise the errors are scaled.
-    pieces = None
-    if not problem.bounded and all(len(estimate.intervals) == 1 for estimate in plain.values()):
-        stretched = zip(minima.theta[0], scale / problem.unit, plain.values(), strict=True)
-        pieces = [[(value - factor * e.minus, value + factor * e.plus)] for value, factor, e in stretched]
-    fit = Profiled(likelihood, minima, options, (scale * options.sigmas) ** 2, pieces)
-    fit.scale = scale
-    result = _result(fit.estimates, chi2, problem.dof, scale, fit.notes())
-    return replace(result, correlation=fit.correlation, inference=fit)
+def _scalings(work: Workspace) -> tuple[Fit, list[tuple[Indices, procedure.Scaling]]]:
+    """The fit of all, and the scaling of each set of linked parameters from its own rows."""
+    table, parts = work.table, linked_parts(work.table)
+    if len(parts) == 1 and len(parts[0][1]) == len(table) and len(parts[0][0]) == len(table.free_parameters):
+        fit = _central_fit(work)
+        return fit, [(parts[0][0], _scaling(work, fit))]
+    fit, scalings = _central_fit(work), []
+    values = dict(zip(fit.model.names, fit.model.outward(fit.theta).tolist(), strict=True))
+    for own, part in parts:
+        started = tuple(replace(p, start=values.get(p.name)) for p in part.parameters)
+        alone = Workspace(
+            replace(part, parameters=started, bin_nodes=fit.model.table.bin_nodes), work.options
+        )
+        scalings.append((own, _scaling(alone, _central_fit(alone))))
+    if fit.model.skewed and table.is_average and not table.correlated:
+        # Each average stops its iteration where it would in a file of its own.
+        extra, quantities = np.zeros(fit.model.rows), np.array(table.quantities)
+        for own, scaling in scalings:
+            rows, held = np.flatnonzero(quantities == fit.model.names[own[0]]), scaling.fit.likelihood.extra
+            extra[rows] = 0 if held is None else held[: len(rows)]
+        fit = search(Likelihood(fit.model, extra=extra, symmetric=True))
+    return fit, scalings
+
+
+def _scaled_spread(local: Linearisation, scalings: list[tuple[Indices, procedure.Scaling]]) -> Floats:
+    """The root of the covariance of θ, with each set of parameters given its scaled covariance."""
+    spread = local.spread.copy()
+    for own, scaling in scalings:
+        if scaling.spread is not None:
+            old = (
+                Linearisation(scaling.fit.likelihood, scaling.fit.best).spread[: len(own)]
+                * scaling.fit.model.unit[:, None]
+            )
+            size = np.maximum(norms(old), 1e-300)[:, None]
+            whiten = np.linalg.pinv(old / size, rcond=1e-10)
+            left, values, _ = np.linalg.svd(whiten @ (scaling.spread / size), full_matrices=False)
+            unit = local.model.unit[own, None] / size
+            spread[own] = (old / size) @ (left * values) @ left.T @ whiten @ (spread[own] * unit) / unit
+        spread[own] *= scaling.factor
+    return spread
+
+
+def _side_factors(local: Linearisation, derived: bool) -> Floats:
+    """(2, quantity): the lower and upper error with every input's on that side, over the working one."""
+    model, factors = local.model, np.ones((2, len(local.model.reported)))
+    errors = norms(local.reported)
+    if not model.skewed or local.likelihood.working:
+        return factors
+
+    def with_sides(directions: Floats) -> Floats:
+        likelihood = Likelihood(
+            model, extra=procedure.working_variances(model, FAR * directions), symmetric=True
+        )
+        point = likelihood.evaluate(local.point.theta, local.point.inflation)[0]
+        return np.asarray(
+            norms(Linearisation(likelihood, point).reported) / np.where(errors > 0, errors, np.inf)
+        )
+
+    weights = local.reported @ local.solve(local.levers)
+    for side, sign in enumerate((-1, 1)):
+        factors[side] = with_sides(np.full(model.rows, sign))
+        for index in range(model.count, len(errors)) if derived else ():
+            factors[side, index] = with_sides(np.where(weights[index] < 0, -sign, sign))[index]
+    return factors
+
+
+def _stretched(fit: Fit, local: Linearisation, scales: Floats, sigmas: float) -> list[Pieces] | None:
+    """The unscaled intervals times S. Only one piece that meets no bound can be stretched."""
+    model, quantities, table = fit.model, fit.model.reported, fit.model.table
+    pieces, values = intervals(profile_of(fit), constant(sigmas**2)), quantities.values(fit.best.theta)[0]
+    if any(len(each) > 1 for each in pieces[: model.count]):
+        return None
+    ends = np.array([each[0] for each in pieces]).T
+    if model.bounded and ((ends[0] <= quantities.lower) | (ends[1] >= quantities.upper))[: model.count].any():
+        return None
+    widths = np.abs(ends - values) * _side_factors(local, len(quantities) > model.count)
+    for own, part in linked_parts(table) if not table.is_average else ():
+        if "" not in nodes(part) and not _is_average(part) and not model.has_kinks:  # the fit's own errors
+            widths[:, own] = sigmas * norms(local.reported[own])
+    low, high = values - scales * widths[0], values + scales * widths[1]
+    if (low < quantities.lower).any() or (high > quantities.upper).any():
+        return None
+    stretched = [[piece] for piece in zip(low.tolist(), high.tolist(), strict=True)]
+    if curved := [
+        i
+        for i in range(model.count, len(values))
+        if not quantities.linear and (scales[i] > 1 or len(pieces[i]) > 1)
+    ]:
+        cut = intervals(profile_of(fit), lambda indices, _: (scales[indices] * sigmas) ** 2)
+        stretched = [
+            cut[i] if i in curved and (len(cut[i]) > 1 or np.isinf(cut[i]).any()) else each
+            for i, each in enumerate(stretched)
+        ]
+    return stretched
+
+
+def combine(work: Workspace) -> Result:
+    options, table = work.options, constant_as_quantity(work.table)
+    if table is not work.table or options.asymmetric != "pdg":
+        work = Workspace(table, replace(options, asymmetric="pdg"))
+    fit, scalings = _scalings(work)
+    local, model = Linearisation(fit.likelihood, fit.best), fit.model
+    spread = _scaled_spread(local, scalings)
+    scaled, errors = model.reported.propagated(fit.best.theta, spread[None])[1][0], norms(local.reported)
+    scales = np.where(errors > 0, norms(scaled) / np.where(errors > 0, errors, 1), 1.0)
+    for own, scaling in scalings:
+        scales[own] = scaling.factor if scaling.spread is None else scales[own]
+    pieces = _stretched(fit, local, scales, options.sigmas)
+    fit = fit if pieces else work.least_squares
+    profiled = Profiled(fit, options, lambda indices, _: (scales[indices] * options.sigmas) ** 2, pieces)
+    largest, notes = float(scales[: model.count].max()), tuple[str, ...]()
+    if pieces:
+        profiled.spreads, profiled.correlation = spread[None], correlation_of(scaled)
+    if count := sum(each.left_out for _, each in scalings if each.factor > 1 or each.spread is not None):
+        notes = (f"S leaves out {count} imprecise input{'s' * (count > 1)}, as the PDG's cutoff prescribes.",)
+    details = {
+        "scale_factor": largest,
+        "scale_factors": dict(zip(model.reported.names, scales.tolist(), strict=True)),
+    }
+    remark = f"S {'=' if np.ptp(scales[: model.count]) < 0.005 else '≤'} {largest:.2f}"
+    result = profiled.result(goodness(fit.q, model.dof), details, notes, remark)
+    if pieces and "" not in nodes(table) and not fit.likelihood.working:
+        result = replace(result, inference=Inference.of(model, options, result))
+    result.inference.scale = largest
+    return result
 
 
 COMBINER = Combiner(
     "pdg",
     "The Particle Data Group's average, with its scale factor S",
-    combine,
+    Sharing(combine),
     ("Particle Data Group, Review of Particle Physics, Introduction, section 5.2 (Averages and fits)",),
 )

@@ -1,12 +1,13 @@
 """Results of the methods that minimise a likelihood and cut its profile at a threshold."""
 
 import math
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from stavetool.combiners.protocol import (
+from stavetool.combiners.inference import (
     CONTOUR_POINTS,
     CONTOUR_PROBABILITIES,
     Inference,
@@ -14,179 +15,203 @@ from stavetool.combiners.protocol import (
     estimate_from,
 )
 from stavetool.fit.crossings import Threshold
-from stavetool.fit.envelope import extreme_points
-from stavetool.fit.intervals import Pieces, constant, intervals, within_reach
+from stavetool.fit.intervals import Pieces, constant, interval_ends, intervals, within_reach
+from stavetool.fit.linearisation import Linearisation
+from stavetool.fit.minima import affordable
 from stavetool.fit.minimiser import descend
-from stavetool.fit.profile import profile
-from stavetool.fit.search import least_squares
-from stavetool.likelihood.objective import Likelihood, Points, norms
-from stavetool.model.model import Problem, self_consistent
+from stavetool.fit.profile import Profile
+from stavetool.fit.search import Fit, search
+from stavetool.fit.starts import spaced
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import norms
+from stavetool.model.model import Model
+from stavetool.model.quantities import Quantities
 from stavetool.options import Options
-from stavetool.results import Band, Contour, Curve, Estimate
-from stavetool.table import Floats, Table
+from stavetool.results import Band, Contour, Curve, Estimate, GoodnessOfFit, Result
+from stavetool.table import Floats
+
+NOTABLE_GAIN = 0.05  # in χ²
+CURVE_POINTS, SHOWN_MINIMA = 161, 6.0
+CONTOUR_BUDGET, OFF_THE_MAP = 3e6, 1e3  # in the units of `Likelihood.cost`; in q
+BAND_POSITIONS = 40  # the extreme curves at so many x also enclose those between them
 
 
-@lru_cache(maxsize=4)
-def fit_chi2(table: Table, asymmetric: str) -> tuple[Likelihood, Points]:
-    """The χ² minima, with correlated percentages taken of the fitted values."""
-
-    def fit(problem: Problem) -> tuple[tuple[Likelihood, Points], Floats]:
-        likelihood, minima = least_squares(problem)
-        return (likelihood, minima), problem.predictions(minima.theta[0])
-
-    return self_consistent(table, asymmetric, fit)
+def profile_of(fit: Fit) -> Profile:
+    return Profile(fit.likelihood, fit.minima, fit.model.reported)
 
 
 class Profiled(Inference):
     """The intervals of a fit, and the further questions that its profile answers."""
 
     def __init__(
-        self,
-        likelihood: Likelihood,
-        minima: Points,
-        options: Options,
-        threshold: Threshold | float,
-        pieces: list[Pieces] | None = None,
+        self, fit: Fit, options: Options, threshold: Threshold | float, pieces: list[Pieces] | None = None
     ) -> None:
-        self.likelihood, self.minima = likelihood, minima
+        self.fit, self.profile, self.local = fit, profile_of(fit), Linearisation(fit.likelihood, fit.best)
         self.threshold = threshold if callable(threshold) else constant(threshold)
-        problem, theta = likelihood.problem, minima.theta[0]
-        every = np.arange(len(theta))
-        pieces = pieces or intervals(likelihood, minima, self.threshold, every)
+        model, quantities = fit.model, fit.model.reported
+        values, pieces = (
+            quantities.values(fit.best.theta)[0],
+            pieces or intervals(self.profile, self.threshold),
+        )
         estimates = {
-            name: estimate_from(problem, i, theta[i], pieces[i]) for i, name in enumerate(problem.names)
+            name: estimate_from(model, i, values[i], pieces[i]) for i, name in enumerate(quantities.names)
         }
-        spread = minima[:1].spread()[0]
-        self.correlation = correlation_of(spread)
-        # How much wider than the plain profile's the intervals are, in q.
-        self.inflation = self.threshold(every, theta) / options.sigmas**2
-        widening = np.sqrt(self.inflation)
-        if likelihood.parts:  # the reweighted curvature overstates the precision, so go by the intervals
-            errors = np.array([e.error for e in estimates.values()]) / problem.unit / options.sigmas
-            widening = np.where(np.isfinite(errors), errors / norms(spread), widening)
+        self.correlation = correlation_of(self.local.reported)
+        # How much wider than the plain profile's the intervals are, in q and as errors.
+        self.inflation = self.threshold(np.arange(len(values)), values) / options.sigmas**2
+        self.widening, gaussian = np.sqrt(self.inflation), norms(self.local.reported)
+        if fit.likelihood.parts:  # the reweighted curvature overstates the precision, so go by the intervals
+            errors = np.array([e.error for e in estimates.values()]) / quantities.unit / options.sigmas
+            np.divide(errors, gaussian, out=self.widening, where=np.isfinite(errors) & (gaussian > 0))
+        self.standard_errors = gaussian * self.widening * quantities.unit
+        factors = np.append(self.widening[: model.count], np.ones(model.size - model.count))
+        # Another factor for each parameter would break the relations between them.
+        factors = np.median(self.widening) + 0 * factors if model.relations else factors
         super().__init__(
-            problem, options, estimates, (np.ones(1), theta[None], (spread * widening[:, None])[None])
+            model,
+            options,
+            estimates,
+            (np.ones(1), fit.best.theta, (self.local.spread * factors[:, None])[None]),
         )
 
-    def notes(self) -> tuple[str, ...]:
-        notes = interval_notes(self.problem, self.estimates)
-        if (gain := self.likelihood.degenerate_gain) > 0.05:
-            notes += (
+    def result(
+        self, gof: GoodnessOfFit, details: dict[str, Any], notes: tuple[str, ...] = (), remark: str = ""
+    ) -> Result:
+        return Result(
+            self.estimates,
+            gof,
+            details,
+            (*self._notes(), *notes),
+            remark,
+            self.correlation,
+            nuisances=self.local.nuisances(self.widening),
+            inference=self,
+            standard_errors=self.standard_errors,
+        )
+
+    def _notes(self) -> Iterator[str]:
+        for name, estimate in self.estimates.items():
+            which = f"The interval of {name}" if len(self.estimates) > 1 else "The interval"
+            yield from _interval_notes(which, estimate, self.range_of(name))
+        if (gain := self.fit.degenerate_gain) > NOTABLE_GAIN:
+            yield (
                 f"A degenerate curve, with parameters that are not determined, lowers χ² by {gain:.1f}. "
-                "It is left out; bounds would rule it out.",
+                "It is left out; bounds would rule it out."
             )
-        return notes
+
+    def _ends(self, index: int) -> Floats:
+        """Those of one quantity's pieces that are finite, in the engine's units."""
+        ends = np.ravel(self.estimates[self.quantities.names[index]].intervals)
+        return np.asarray(
+            (ends[np.isfinite(ends)] - self.quantities.origin[index]) / self.quantities.unit[index]
+        )
 
     def curve(self, index: int) -> Curve:
-        values = self.minima.theta[self.minima.q < self.minima.q[0] + 6, index]
-        x, best = self.span(index, 161), self.minima.theta[0]
-        if self.problem.curved and self.problem.ignores_sign(best)[index]:
+        model, minima, best = self.model, self.fit.minima, self.fit.theta
+        values = self.quantities.values(minima.theta[minima.q < self.fit.q + SHOWN_MINIMA])[:, index]
+        x = self.span(index, max(affordable(self.fit.likelihood, CURVE_POINTS), CURVE_POINTS // 8))
+        if (
+            model.curved
+            and index < model.count
+            and not model.boxed[index]
+            and model.ignores_sign(best)[index]
+        ):
             x = x[x * best[index] > 0]
-        ends = (
-            np.array(self.estimates[self.problem.names[index]].intervals).ravel() - self.problem.origin[index]
-        ) / self.problem.unit[index]
-        x = np.unique(
-            np.concatenate([x, values[(values > x[0]) & (values < x[-1])], ends[np.isfinite(ends)]])
-        )
+        x = np.unique(np.concatenate([x, values[(values > x[0]) & (values < x[-1])], self._ends(index)]))
         same = np.full(len(x), index)
-        rise = profile(self.likelihood, self.minima, same, x).q - self.minima.q[0]
+        if self.profile.quadratic:
+            rise = ((x - values[0]) / (norms(self.local.reported[index]) or 1)) ** 2
+        else:
+            rise = self.profile.at(same, x).q - self.fit.q
         return Curve(self.outward(index, x), np.maximum(rise, 0), self.threshold(same, x), "likelihood")
 
     def contour(self, first: int, second: int) -> Contour:
-        if self.likelihood.quadratic and not self.problem.bounded:
+        likelihood, model, pair = self.fit.likelihood, self.model, [first, second]
+        if self.profile.quadratic or max(pair) >= model.count or likelihood.cost > CONTOUR_BUDGET / 100:
             return super().contour(first, second)
-        points = int(np.clip(math.sqrt(3e6 / self.likelihood.cost), 15, CONTOUR_POINTS))
-        best, pair, along = self.minima[:1], [first, second], np.full(points, first)
-        x, y = self.span(first, points), self.span(second, 4 * CONTOUR_POINTS)
-        valley = profile(self.likelihood, self.minima, along, x)
+        points = int(np.clip(math.sqrt(CONTOUR_BUDGET / likelihood.cost), 15, CONTOUR_POINTS))
+        x, y, along = self.span(first, points), self.span(second, 4 * CONTOUR_POINTS), np.full(points, first)
+        valley = self.profile.at(along, x)
         # Strongly correlated parameters leave a thin valley, so the grid follows it.
-        floor = valley.theta[:, second]
-        width = float(norms(self.spreads[0, second])) * math.sqrt(
-            1 - min(self.correlation[first, second] ** 2, 1 - 1e-12)
+        floor, across = (
+            valley.theta[:, second],
+            math.sqrt(1 - min(self.correlation[first, second] ** 2, 1 - 1e-12)),
         )
-        offsets = np.linspace(-5 * width, 5 * width, points)
-        if len(within_reach(self.minima, self.threshold, along[:1])) > 1:
+        offsets = np.linspace(-5, 5, points) * norms(self.spreads[0, second]) * across
+        if len(within_reach(self.profile, self.threshold, along[:1]).minima) > 1:
             floor, offsets = np.zeros(points), np.linspace(y[0], y[-1], points)
         starts = valley[np.arange(points).repeat(points)]
         starts.theta[:, second] = (floor[:, None] + offsets).ravel()
-        free = ~np.isin(np.arange(best.theta.shape[1]), pair)
-        found = descend(self.likelihood, starts.theta, starts.strain, free, tolerance=1e-4, iterations=50)
-        coarse = np.clip(found.q - best.q, 0, 1e3).reshape(points, points)
+        free = ~np.isin(np.arange(model.size), pair)
+        found = descend(likelihood, starts.theta, starts.inflation, free, tolerance=1e-4, iterations=50)
+        coarse = np.clip(found.q - self.fit.q, 0, OFF_THE_MAP).reshape(points, points)
         fine = np.linspace(x[0], x[-1], len(y))
         sheared = np.array([np.interp(fine, x, row) for row in coarse.T]).T
         rise = [
-            np.interp(y - centre, offsets, row, 1e3, 1e3)
+            np.interp(y - centre, offsets, row, OFF_THE_MAP, OFF_THE_MAP)
             for centre, row in zip(np.interp(fine, x, floor), sheared, strict=True)
         ]
         inflation = float(self.inflation[pair].mean())
         levels = tuple((-2 * math.log1p(-p) * inflation, p) for p in CONTOUR_PROBABILITIES)
-        names = (self.problem.names[first], self.problem.names[second])
+        names = (model.names[first], model.names[second])
         return Contour(names, self.outward(first, fine), self.outward(second, y), np.transpose(rise), levels)
 
     def band(self, x: Floats) -> Band:
-        """The envelope of the curves that fit. An error matrix would miss bounds, tails and other minima."""
-        problem, minima = self.problem, self.minima
-        if self.likelihood.quadratic and not problem.bounded:
+        """The profile interval of the curve at each x. An error matrix would miss bounds and other minima."""
+        model, curve = self.model, self.curve_at(x)
+        if self.profile.quadratic:
             return self.component_bands(x)[0]
-        ends = np.array(
-            [
-                (i, end)
-                for i, name in enumerate(problem.names)
-                for end in np.ravel(self.estimates[name].intervals)
-            ]
+        ends = [np.append(self._ends(i), self.fit.theta[i]) for i in range(model.count)]
+        indices, values = (
+            np.repeat(np.arange(model.count), [len(each) for each in ends]),
+            np.concatenate(ends),
         )
-        ends = ends[np.isfinite(ends[:, 1])]
-        indices = np.append(ends[:, 0], 0).astype(np.intp)
-        values = np.append(ends[:, 1], minima.theta[0, 0])
-        levels = self.threshold(indices, values)
-        at_ends = profile(self.likelihood, minima, indices, values)
-        theta = np.vstack(
-            [
-                extreme_points(self.likelihood, minima, float(np.median(levels)), x),
-                at_ends.theta[at_ends.q < minima.q[0] + 1.001 * levels],
-            ]
-        )
+        levels, at_ends = self.threshold(indices, values), self.profile.at(indices, values)
+        theta = [self.fit.best.theta, at_ends.theta[at_ends.q < self.fit.q + 1.001 * levels]]
         with np.errstate(all="ignore"):
-            curves = problem.model_at(x).values(theta)
-        return Band(x, curves[0], curves[0] - np.fmin.reduce(curves), np.fmax.reduce(curves) - curves[0])
+            chosen = np.unique(x[np.isfinite(curve.values(model.outward(self.fit.best.theta))[0])])
+        chosen = chosen[spaced(len(chosen), max(affordable(self.fit.likelihood, BAND_POSITIONS), 10))]
+        limits = np.zeros((2, len(x)))
+        if len(chosen):
+            there = Quantities(model, self.curve_at(chosen), tuple(map(str, chosen)))
+            level = float(np.median(levels))
+            found = interval_ends(
+                replace(self.profile, quantities=there), constant(level), model.count + np.arange(len(chosen))
+            )
+            theta.append(found.points.theta[found.points.q < self.fit.q + 1.01 * level])
+            for index, end in zip(
+                found.indices[np.isinf(found.values)], found.values[np.isinf(found.values)], strict=True
+            ):
+                limits[int(end > 0), x == chosen[index - model.count]] = np.inf
+        with np.errstate(all="ignore"):
+            curves = curve.values(model.outward(np.vstack(theta)))
+        minus, plus = limits + np.array(
+            [curves[0] - np.fmin.reduce(curves), np.fmax.reduce(curves) - curves[0]]
+        )
+        return Band(x, curves[0], minus, plus)
 
-    def tension(self, wider: Problem, row: int) -> float:
+    def tension(self, wider: Model, row: int) -> float:
         if wider.linear and not wider.bounded:
             return super().tension(wider, row)
-        rise = math.sqrt(max(least_squares(wider)[1].q[0] - self.minima.q[0], 0))
+        rise = math.sqrt(max(search(Likelihood(wider), home=self.carried_to(wider)[0]).q - self.fit.q, 0))
         # A scale factor lowers it by as much as it would for a Gaussian.
         unscaled = Inference(
-            self.problem, self.options, {}, (self.weights, self.means, self.spreads / self.scale)
+            self.model, self.options, {}, (self.weights, self.means, self.spreads / self.scale)
         )
         plain, scaled = (math.hypot(1, fit.surprises(wider, row)[1][0]) for fit in (unscaled, self))
         return rise * plain / scaled
 
 
-def interval_notes(problem: Problem, estimates: Mapping[str, Estimate]) -> tuple[str, ...]:
-    notes = []
-    for parameter in problem.table.free_parameters:
-        estimate = estimates[parameter.name]
-        which = f"The interval of {parameter.name}" if len(estimates) > 1 else "The interval"
-        low, high = estimate.intervals[0][0], estimate.intervals[-1][1]
-        if len(estimate.intervals) == 2 and math.isinf(low) and math.isinf(high):
-            notes.append(
-                f"{which} passes through infinity: the data only rule out the gap between its pieces."
-            )
-            continue
-        if len(estimate.intervals) > 1:
-            notes.append(
-                f"{which} has {len(estimate.intervals)} pieces: the likelihood has minima of similar depth."
-            )
-        if math.isinf(low) or math.isinf(high):
-            side = (
-                "either side"
-                if math.isinf(low) and math.isinf(high)
-                else "the low side"
-                if math.isinf(low)
-                else "the high side"
-            )
-            notes.append(f"{which} has no end on {side}: the data do not limit it there.")
-        for end, bound in ((low, parameter.min), (high, parameter.max)):
-            if math.isfinite(bound) and abs(end - bound) <= 1e-9 * estimate.error:
-                notes.append(f"{which} stops at its bound, {bound:g}.")
-    return tuple(notes)
+def _interval_notes(which: str, estimate: Estimate, bounds: tuple[float, float]) -> Iterator[str]:
+    low, high = estimate.intervals[0][0], estimate.intervals[-1][1]
+    if len(estimate.intervals) == 2 and math.isinf(low) and math.isinf(high):
+        yield f"{which} passes through infinity: the data only rule out the gap between its pieces."
+        return
+    if len(estimate.intervals) > 1:
+        yield f"{which} has {len(estimate.intervals)} pieces: the likelihood has minima of similar depth."
+    if math.isinf(low) or math.isinf(high):
+        side = "either side" if low == -high else "the low side" if math.isinf(low) else "the high side"
+        yield f"{which} has no end on {side}: the data do not limit it there."
+    for end, bound in zip((low, high), bounds, strict=True):
+        if math.isfinite(bound) and abs(end - bound) <= 1e-9 * estimate.error:
+            yield f"{which} stops at its bound, {bound:g}."

@@ -1,214 +1,57 @@
-"""What a combiner is, and the Gaussian answers that any result can give to further questions."""
+"""What a combiner is."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from stavetool.likelihood.distributions import log_sum_exp
-from stavetool.likelihood.objective import norms
-from stavetool.mixture.regions import GaussianSum
-from stavetool.model.model import Problem
+from stavetool.combiners.workspace import Workspace
 from stavetool.options import Options
-from stavetool.results import Band, Contour, Curve, Estimate, Result
-from stavetool.table import Floats, Table
+from stavetool.results import Result
+from stavetool.table import Table
 
-# One and two sigma's worth of probability; a rise of 1 holds only 39.3% in two dimensions.
-CONTOUR_PROBABILITIES = (math.erf(math.sqrt(0.5)), math.erf(math.sqrt(2)))
-CONTOUR_POINTS = 61
+
+@dataclass(frozen=True)
+class Sharing:
+    """A built-in method's `combine`, which can also use what other methods have already worked out."""
+
+    run: Callable[[Workspace], Result]
+
+    def __call__(self, table: Table, options: Options) -> Result:
+        return self.run(Workspace(table, options))
 
 
 @dataclass(frozen=True)
 class Combiner:
-    """A method. `combine` gets a table without its excluded rows, and with the options already applied."""
+    """A method, as a package offers it in the entry-point group `stavetool.combiners`.
+
+    Args:
+        name, summary: What `-m` calls it, and its line in `stave methods`.
+        combine: From a table, without its excluded rows and with the options applied, to a `Result`.
+        citations: What a report that uses it should cite.
+        quick: Whether it is fast enough to rerun without each measurement.
+        understands: Which of `Table.features` it honours. A table with any other is refused for it.
+
+    Example:
+        >>> median = lambda table, options: Result({"mu": Estimate(float(np.median(table.values)), 1, 1)})
+        >>> Combiner("median", "The median, with a made-up error", median).quick
+        True
+    """
 
     name: str
     summary: str
     combine: Callable[[Table, Options], Result]
     citations: tuple[str, ...] = ()
-    quick: bool = True  # fast enough to rerun without each measurement
+    quick: bool = True
+    understands: tuple[str, ...] = ()
+
+    def run(self, work: Workspace) -> Result:
+        if isinstance(self.combine, Sharing):
+            return self.combine.run(work)
+        if unknown := [key for key in work.table.features if key not in self.understands]:
+            raise work.table.refusal(f"{self.name} does not understand `{unknown[0]}`; use a built-in method")
+        return self.combine(work.table, work.options)
 
 
-def per_parameter(problem: Problem, figures: Sequence[Any]) -> Any:
-    """For `details`: the one parameter's figure, or the figures of several by name."""
-    return figures[0] if len(figures) == 1 else dict(zip(problem.names, figures, strict=True))
-
-
-def correlation_of(spread: Floats) -> Floats:
-    """The correlation matrix of the covariance spread · spreadᵀ."""
-    unit = spread / np.maximum(norms(spread), 1e-300)[:, None]
-    correlation = np.clip(unit @ unit.T, -1, 1)
-    np.fill_diagonal(correlation, 1)
-    return correlation
-
-
-def nearest_piece(pieces: Sequence[tuple[float, float]], value: float) -> tuple[float, float]:
-    return min(pieces, key=lambda piece: max(piece[0] - value, value - piece[1]))
-
-
-def estimate_from(problem: Problem, index: int, value: float, pieces: list[tuple[float, float]]) -> Estimate:
-    """An estimate in the table's units from one in the engine's."""
-    origin, unit = float(problem.origin[index]), float(problem.unit[index])
-    low, high = nearest_piece(pieces, value)
-    return Estimate(
-        origin + unit * float(value),
-        unit * max(float(value - low), 0.0),
-        unit * max(float(high - value), 0.0),
-        tuple((origin + unit * float(low), origin + unit * float(high)) for low, high in pieces),
-    )
-
-
-class Inference:
-    """The parameters as a sum of Gaussians (weights, means, covariance roots), in the engine's units.
-
-    Methods that know better than that override what they can.
-    """
-
-    scale = 1.0  # the factor by which the method has widened its errors, as the PDG's S does
-
-    def __init__(
-        self,
-        problem: Problem,
-        options: Options,
-        estimates: Mapping[str, Estimate],
-        gaussians: tuple[Floats, Floats, Floats],
-    ) -> None:
-        self.problem, self.options, self.estimates = problem, options, estimates
-        self.weights, self.means, self.spreads = gaussians
-
-    @classmethod
-    def of(cls, problem: Problem, options: Options, result: Result) -> "Inference":
-        """One Gaussian with a result's values, errors and correlation."""
-        estimates = [result.parameters[name] for name in problem.names]
-        values, vectors = np.linalg.eigh(
-            np.eye(len(estimates)) if result.correlation is None else result.correlation
-        )
-        errors = np.array([e.error for e in estimates]) / problem.unit / options.sigmas
-        spread = errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))
-        mean = problem.inward(np.array([e.value for e in estimates]))
-        minus, plus = estimates[0].minus, estimates[0].plus
-        one_quantity = len(estimates) == 1 and problem.model is None
-        kind = _TwoSided if one_quantity and minus > 0 and plus > 0 and minus != plus else cls
-        return kind(problem, options, result.parameters, (np.ones(1), mean[None], spread[None]))
-
-    def span(self, index: int, points: int, margin: float = 2.2) -> Floats:
-        """Values of one parameter that show its whole interval and what lies around it."""
-        problem, estimate = self.problem, self.estimates[self.problem.names[index]]
-        widths = [w for w in (estimate.minus, estimate.plus) if 0 < w < math.inf]
-        error = max(widths, default=float(norms(self.spreads[0, index]) * problem.unit[index]))
-        ends = np.array(
-            [end for piece in estimate.intervals for end in piece if math.isfinite(end)] + [estimate.value]
-        )
-        reach = (margin + 1) * error / min(self.options.sigmas, 2) - error / 2
-        low, high = (
-            (end - problem.origin[index]) / problem.unit[index]
-            for end in (ends.min() - reach, ends.max() + reach)
-        )
-        return np.linspace(max(low, problem.lower[index]), min(high, problem.upper[index]), points)
-
-    def outward(self, index: int, values: Floats) -> Floats:
-        return np.asarray(self.problem.origin[index] + self.problem.unit[index] * values)
-
-    def range_of(self, name: str) -> tuple[float, float]:
-        """The values that the method allows a parameter."""
-        return next((p.min, p.max) for p in self.problem.table.parameters if p.name == name)
-
-    def marginal(self, index: int) -> GaussianSum:
-        return GaussianSum(self.weights, self.means[:, index], norms(self.spreads[:, index]))
-
-    def curve(self, index: int) -> Curve:
-        marginal = self.marginal(index)
-        x = marginal.grid(4.5, 201)
-        height = marginal.log_density(x)
-        cut = marginal.log_density(np.array(marginal.densest(self.options.cl)[0][:1]))
-        threshold = np.full(len(x), 2 * (height.max() - cut[0]))
-        return Curve(self.outward(index, x), 2 * (height.max() - height), threshold, "density")
-
-    def contour(self, first: int, second: int) -> Contour:
-        pair = [first, second]
-        widths = norms(self.spreads[:, pair])
-        ends = zip(
-            (self.means[:, pair] - 3.5 * widths).min(0),
-            (self.means[:, pair] + 3.5 * widths).max(0),
-            strict=True,
-        )
-        x, y = (np.linspace(low, high, 4 * CONTOUR_POINTS) for low, high in ends)
-        terms = []
-        for weight, mean, spread, width in zip(
-            self.weights, self.means[:, pair], self.spreads[:, pair], widths, strict=True
-        ):
-            rho = np.clip(correlation_of(spread)[0, 1], -1 + 1e-9, 1 - 1e-9)
-            u, v = (x - mean[0]) / width[0], (y[:, None] - mean[1]) / width[1]
-            log_scale = math.log(weight + 1e-300) - np.log(width).sum() - math.log1p(-rho * rho) / 2
-            terms.append(log_scale - (u * u - 2 * rho * u * v + v * v) / (2 - 2 * rho * rho))
-        return self.density_contour(first, second, x, y, log_sum_exp(np.array(terms), axis=0))
-
-    def density_contour(self, first: int, second: int, x: Floats, y: Floats, log_density: Floats) -> Contour:
-        rise = 2 * (log_density.max() - log_density)
-        ranked = np.sort(rise.ravel())
-        held = np.exp(-ranked / 2).cumsum()
-        levels = tuple((float(np.interp(p * held[-1], held, ranked)), p) for p in CONTOUR_PROBABILITIES)
-        names = (self.problem.names[first], self.problem.names[second])
-        return Contour(names, self.outward(first, x), self.outward(second, y), rise, levels)
-
-    def component_bands(self, x: Floats) -> list[Band]:
-        """Each Gaussian's curve, with its errors propagated linearly."""
-        with np.errstate(all="ignore"):
-            values, jacobian = self.problem.model_at(x).with_jacobian(self.means)
-            errors = norms(jacobian.mT @ self.spreads) * self.options.sigmas
-        return [Band(x, value, error, error) for value, error in zip(values, errors, strict=True)]
-
-    def band(self, x: Floats) -> Band:
-        bands = self.component_bands(x)
-        values = np.array([band.value for band in bands])
-        mean = self.weights @ values
-        errors = np.hypot([band.plus for band in bands], (values - mean) * self.options.sigmas)
-        error = norms(errors.T * np.sqrt(self.weights))
-        return Band(x, mean, error, error)
-
-    def surprises(self, wider: Problem, row: int) -> tuple[Floats, Floats]:
-        """Per Gaussian: the pull of `row` given the other rows, and its error from the parameters."""
-        with np.errstate(all="ignore"):
-            theta = wider.inward(self.problem.outward(self.means))
-            residuals, jacobian = wider.residuals(theta)
-        given = wider.covariance.quoted.solve(np.eye(1, len(wider.covariance), row)[None])[0, 0]
-        precision = float(given[row])
-        given /= math.sqrt(precision)
-        jacobian = jacobian * (self.problem.unit / wider.unit)[:, None]
-        errors = norms(((jacobian @ given)[:, None] @ self.spreads)[:, 0])
-        if self.scale != 1:
-            # The inputs' residuals help to predict a correlated row, and the scale widens their part too.
-            levers = self.spreads[0].T @ jacobian[0] * given / self.scale
-            of_result = float((levers[:, row] ** 2).sum())
-            of_residuals = max(precision - 1 - float((np.delete(levers, row, 1).sum(1) ** 2).sum()), 0)
-            excess = (self.scale**2 - 1) * (of_result + of_residuals)
-            errors = np.sqrt(np.maximum((errors / self.scale) ** 2 + excess, 0))
-        return residuals @ given, errors
-
-    def tension(self, wider: Problem, row: int) -> float:
-        """In sigmas, how far the result is from a further row, which `wider` has and the fit had not."""
-        pulls, errors = self.surprises(wider, row)
-        return GaussianSum(self.weights, pulls, np.hypot(1, errors)).significance_of(0.0)
-
-
-class _TwoSided(Inference):
-    """One quantity with another width on each side."""
-
-    def _widths(self) -> Floats:
-        (estimate,) = self.estimates.values()
-        return np.asarray(np.divide([estimate.minus, estimate.plus], self.problem.unit * self.options.sigmas))
-
-    def curve(self, index: int) -> Curve:
-        pulls, (minus, plus) = np.linspace(-4.5, 4.5, 201), self._widths()
-        x = self.means[0, 0] + pulls * np.where(pulls < 0, minus, plus)
-        return Curve(self.outward(0, x), pulls**2, np.full(len(x), self.options.sigmas**2), "density")
-
-    def tension(self, wider: Problem, row: int) -> float:
-        width = self._widths()[int(self.surprises(wider, row)[0][0] < 0)]
-        facing = Inference(
-            self.problem, self.options, self.estimates, (self.weights, self.means, np.full((1, 1, 1), width))
-        )
-        facing.scale = self.scale
-        return facing.tension(wider, row)
+def by_name(names: Sequence[str], figures: Sequence[Any]) -> Any:
+    """For `details`: the one quantity's figure, or the figures of several by name."""
+    return figures[0] if len(figures) == 1 else dict(zip(names, figures, strict=True))

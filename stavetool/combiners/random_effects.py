@@ -1,184 +1,195 @@
 """Random effects: one unexplained variance τ², added to every measurement."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from stavetool.combiners.profiled import Profiled, fit_chi2
-from stavetool.combiners.protocol import Combiner
-from stavetool.errors import FitError
-from stavetool.fit.search import least_squares, search
-from stavetool.fit.starts import linearised
+from stavetool.combiners.heterogeneity import Heterogeneity, exposure, heterogeneity
+from stavetool.combiners.profiled import Profiled
+from stavetool.combiners.protocol import Combiner, Sharing, by_name
+from stavetool.combiners.workspace import Workspace
+from stavetool.fit.search import Fit, search
+from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.distributions import goodness, significance
-from stavetool.likelihood.objective import Likelihood, Points, reduce_rows
-from stavetool.model.model import Problem, self_consistent
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import norms
+from stavetool.model.model import Model
+from stavetool.model.nodes import as_average, constant_as_quantity, linked_parts, nodes
+from stavetool.model.references import REFERENCE
+from stavetool.notation import level_text
 from stavetool.options import Options
 from stavetool.results import Result
 from stavetool.table import Floats, Table
 
 
-def _exposure(problem: Problem, scale: Floats | float) -> Floats:
-    """What a τ of `scale` adds to each row's variance; nothing for a control measurement."""
-    return np.append((scale / problem.errors) ** 2, np.zeros(len(problem.covariance) - len(problem.table)))
-
-
-def _lowest(objective: Callable[[float], float], top: float) -> float:
-    """The global minimum over τ² ≥ 0, where τ² is in units of the smallest variance."""
-    from scipy.optimize import minimize_scalar
-
-    grid = np.linspace(0, math.asinh(100 * top), 12 + int(2 * math.asinh(100 * top)))
-
-    def along(position: float) -> float:
-        return objective(math.sinh(position) / 100)
-
-    heights = [along(position) for position in grid]
-    best = int(np.argmin(heights))
-    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    found = minimize_scalar(along, bounds=bounds, options={"xatol": 1e-9})
-    return math.sinh(found.x) / 100 if found.fun < heights[0] else 0.0
-
-
-def _excess_variance(problem: Problem, theta: Floats, exposure: Floats, estimator: str) -> float:
-    """τ², in the units of `exposure`, for the model linearised at `theta`."""
-    residuals, jacobian = linearised(problem, theta)
-    covariance = problem.covariance
-
-    def fit(variance: float) -> tuple[float, float]:
-        """The least χ², and REML's log determinants."""
-        precision = covariance.inverse(extra=variance * exposure)
-        root, pull = reduce_rows(precision, residuals[None], jacobian[None])
-        chi2 = residuals @ precision.solve(residuals[None, None])[0, 0] - pull[0] @ pull[0]
-        return float(chi2), float(precision.log_determinant()[0] + 2 * np.linalg.slogdet(root[0])[1])
-
-    if estimator == "dl":
-        basis = np.linalg.qr(jacobian.T)[0].T
-        solved = covariance.quoted.solve(basis[None])[0]
-        leverage = (np.linalg.solve(solved @ basis.T, solved) * solved).sum(0)
-        return max(fit(0)[0] - problem.dof, 0) / float((covariance.quoted.diagonal[0] - leverage) @ exposure)
-    rows = len(problem.table)
-    top = 10 * float((1 + residuals[:rows] ** 2) @ (1 / exposure[:rows]))
-    if estimator == "reml":
-        return _lowest(lambda variance: sum(fit(variance)), top)
-    return _lowest(lambda variance: math.log(fit(variance)[0] / problem.dof + 1e-300) ** 2, top)
-
-
-def _fit(problem: Problem, options: Options) -> tuple[tuple[Likelihood, Points, float], Floats]:
-    likelihood, minima = least_squares(problem)
-    scale, variance = float(problem.errors.min()), 0.0
-    exposure = _exposure(problem, scale)
-    for _ in range(100 if problem.dof else 0):
-        previous, variance = variance, _excess_variance(problem, minima.theta[0], exposure, options.tau)
-        likelihood = Likelihood(problem, extra=variance * exposure)
-        minima = search(likelihood, minima.theta)
-        if problem.linear or options.tau == "dl" or abs(variance - previous) <= 1e-5 * (variance + 1e-2):
-            break
-    else:
-        if problem.dof:
-            raise FitError("the estimate of tau did not settle; try --tau dl")
-    return (likelihood, minima, scale * math.sqrt(variance)), problem.predictions(minima.theta[0])
-
-
 @dataclass(frozen=True)
 class _Scatter:
-    """τ, and the χ² and degrees of freedom that are left with it."""
+    """The χ² and the degrees of freedom that are left with τ, for Knapp and Hartung's interval."""
 
-    tau: float = 0.0
     chi2: float = 0.0
-    dof: int = 0
+    dof: float = 0
+
+    def quantile(self, options: Options) -> float:
+        """Student's t, or the normal quantile where that is asked for."""
+        from scipy.special import stdtrit
+
+        plain = options.interval == "asymptotic" or not self.dof
+        return options.sigmas if plain else -float(stdtrit(self.dof, (1 - options.cl) / 2))
+
+    def widening(self, options: Options) -> float:
+        """Of the standard error; 0 where Wald's interval is the wider one, and so is used."""
+        factor = math.sqrt(self.chi2 / self.dof) if self.dof and options.interval != "asymptotic" else 1.0
+        return factor if factor * self.quantile(options) > options.sigmas else 0.0
 
 
-def _scatter_of(table: Table, options: Options) -> tuple[Likelihood, Points, _Scatter]:
-    likelihood, minima, tau = self_consistent(table, options.asymmetric, lambda p: _fit(p, options))
-    return likelihood, minima, _Scatter(tau, float(minima.q[0]), likelihood.problem.dof)
+def _heterogeneities(work: Workspace) -> dict[str, Heterogeneity]:
+    """By node, since quantities need not share a unit. A curve's points are one node."""
+    table, found = work.table, {}
+    averages = (
+        {}
+        if not any(table.quantities)
+        else {part.quantities[0]: part for _, part in linked_parts(table) if part.is_average}
+    )
+    for subject, rows in (members := nodes(table)).items():
+        if not subject or (len(members) == 1 and table.is_average):
+            found[subject] = heterogeneity(work, np.isin(np.arange(len(table)), rows))
+        elif subject not in [p.name for p in table.parameters if p.fixed is not None]:
+            alone = averages.get(subject) or as_average(table, rows)
+            found[subject] = heterogeneity(Workspace(alone, work.options), np.ones(len(rows), dtype=bool))
+    return found
 
 
-def _taus(table: Table, scatters: Mapping[str, _Scatter]) -> Floats:
-    """Each row's τ."""
-    if table.model:
-        return np.full(len(table), next(iter(scatters.values())).tau)
-    return np.array([scatters.get(name, _Scatter()).tau for name in table.quantities])
+def row_taus(table: Table, taus: Mapping[str, float]) -> Floats:
+    """Each row's τ. A reference has none."""
+    found = np.zeros(len(table))
+    for subject, rows in nodes(table).items():
+        found[rows] = taus.get(subject, 0.0)
+    for source in table.sources:
+        found[source.rows] *= not source.name.startswith(REFERENCE)
+    return found
 
 
-def _fit_by_quantity(table: Table, options: Options) -> tuple[Likelihood, Points, dict[str, _Scatter]]:
-    """Quantities need not share a unit, so each has the τ of its own measurements."""
-    quantities = np.array(table.quantities)
-    scatters = {
-        p.name: _scatter_of(table.take(np.flatnonzero(quantities == p.name)), options)[2]
-        for p in table.free_parameters
-    }
+def fit_with(work: Workspace, taus: Mapping[str, float]) -> Fit:
+    start = work.least_squares
 
-    def fit(problem: Problem) -> tuple[tuple[Likelihood, Points], Floats]:
-        likelihood = Likelihood(problem, extra=_exposure(problem, _taus(table, scatters)))
-        minima = search(likelihood, least_squares(problem)[1].theta)
-        return (likelihood, minima), problem.predictions(minima.theta[0])
+    def fit(model: Model, _: Fit | None) -> tuple[Fit, Floats]:
+        likelihood = Likelihood(model, extra=exposure(model, row_taus(model.table, taus)))
+        found = search(likelihood, model.inward(start.model.outward(start.minima.theta)))
+        return found, model.predictions(found.theta)
 
-    return *self_consistent(table, options.asymmetric, fit), scatters
+    return self_consistent(start.model, fit)
 
 
-class _Profiled(Profiled):
-    scatters: Mapping[str, _Scatter]  # by parameter
+def _scatters(work: Workspace, fit: Fit, taus: Mapping[str, float]) -> list[_Scatter]:
+    """For each quantity, from the rows of the parameters that are linked with it."""
+    model, parts = fit.model, linked_parts(work.table)
+    scatters, own_scatters = [_Scatter()] * model.count, []
+    for own, part in parts:
+        alone = fit if len(own) == model.count else fit_with(Workspace(part, work.options), taus)
+        own_scatters.append(_Scatter(alone.q, alone.model.dof))
+        for index in own:
+            scatters[index] = own_scatters[-1]
+    gradients = model.reported.with_jacobian(fit.best.theta)[1][0, : model.count, model.count :]
+    spread = fit.best.spread()[0, : model.count]
+    for gradient in np.nan_to_num(gradients.T):
+        # A function of several takes Welch and Satterthwaite's degrees of freedom.
+        shares = np.array([norms(gradient[own] @ spread[own]) for own, _ in parts])
+        shares = (shares / (norms(shares) or 1)) ** 2
+        scaled = shares * [each.chi2 / each.dof if each.dof else 1 for each in own_scatters]
+        noise = sum(part**2 / each.dof for part, each in zip(scaled, own_scatters, strict=True) if each.dof)
+        dof = scaled.sum() ** 2 / noise if noise > 1e-200 else 0
+        scatters.append(_Scatter(scaled.sum() * dof, dof))
+    return scatters
 
-    def tension(self, wider: Problem, row: int) -> float:
+
+class RandomEffects(Profiled):
+    taus: Mapping[str, float]  # by node
+    scatters: list[_Scatter]  # by quantity
+
+    def tension(self, wider: Model, row: int) -> float:
         """The rise in χ² from the further row, judged by Student's t as the interval is."""
         from scipy.special import stdtr
 
-        table, start = wider.table, wider.inward(self.problem.outward(self.minima.theta))
-        rise = search(Likelihood(wider, extra=_exposure(wider, _taus(table, self.scatters))), start).q[0]
-        wald = math.sqrt(max(rise - self.minima.q[0], 0))
-        if wider.references:
-            name = wider.references[0].parameter
-        else:  # a curve's parameters all have the same scatter
-            name = wider.names[0] if table.model else table.quantities[row]
-        scatter = self.scatters.get(name, _Scatter())
+        likelihood = Likelihood(wider, extra=exposure(wider, row_taus(wider.table, self.taus)))
+        start = wider.inward(self.model.outward(self.fit.minima.theta))
+        wald = math.sqrt(max(search(likelihood, start).q - self.fit.q, 0))
+        moves = (
+            np.abs(wider.distances(start[:1])[1][0, : wider.count, row])
+            / wider.unit
+            * self.standard_errors[: wider.count]
+        )
+        scatter = self.scatters[int(np.nan_to_num(moves).argmax())]
         if self.options.interval == "asymptotic" or not scatter.dof or scatter.chi2 <= 0:
             return wald
         tail = 2 * stdtr(scatter.dof, -wald / math.sqrt(scatter.chi2 / scatter.dof))
         return min(wald, significance(math.log(tail))) if tail > 0 else wald
 
 
-def _rise(scatter: _Scatter, options: Options) -> float:
-    from scipy.special import stdtrit
-
-    if options.interval == "asymptotic" or not scatter.dof:
-        return options.sigmas**2
-    student = float(stdtrit(scatter.dof, (1 - options.cl) / 2)) ** 2 * scatter.chi2 / scatter.dof
-    return max(options.sigmas**2, student)
-
-
-def combine(table: Table, options: Options) -> Result:
-    tau: Any
-    notes: tuple[str, ...]
-    if table.model is None and len(table.parameters) > 1:
-        likelihood, minima, scatters = _fit_by_quantity(table, options)
-        tau, remark = {name: scatter.tau for name, scatter in scatters.items()}, "a τ for each"
-        notes = ("τ is " + ", ".join(f"{size:.2g} for {name}" for name, size in tau.items()) + ".",)
-    else:
-        likelihood, minima, scatter = _scatter_of(table, options)
-        scatters, notes = dict.fromkeys(likelihood.problem.names, scatter), ()
-        tau, remark = scatter.tau, f"τ = {scatter.tau:.2g}"
-    dof = likelihood.problem.dof
-    rises = np.array([_rise(scatters[name], options) for name in likelihood.problem.names])
-    fit = _Profiled(likelihood, minima, options, lambda indices, _: rises[indices])
-    fit.scatters = scatters
-    wald = options.interval == "asymptotic" or not dof
-    return Result(
-        fit.estimates,
-        goodness(fit_chi2(table, options.asymmetric)[1].q[0], dof),
-        {"tau": tau, "estimator": options.tau, "interval": "wald" if wald else "knapp-hartung"},
-        (*fit.notes(), *notes),
-        remark=remark,
-        correlation=fit.correlation,
-        inference=fit,
+def combine(work: Workspace) -> Result:
+    options, found = work.options, _heterogeneities(work)
+    taus = {subject: each.tau for subject, each in found.items()}
+    fit = fit_with(work, taus)
+    names, scatters = fit.model.reported.names, _scatters(work, fit, taus)
+    quantiles = np.array(
+        [each.quantile(options) if each.widening(options) else options.sigmas for each in scatters]
     )
+    widening = np.array([each.widening(options) or 1.0 for each in scatters])
+    profiled = RandomEffects(fit, options, lambda indices, _: (quantiles * widening)[indices] ** 2)
+    profiled.taus, profiled.scatters = taus, scatters
+    errors = norms(profiled.local.reported) * fit.model.reported.unit * widening
+    profiled.standard_errors = errors
+    # Where the true value behind one more measurement would lie. A curve's parameters have no such thing.
+    constant = constant_as_quantity(work.table)
+    own = {name: taus.get(name, taus.get("")) for name in names if name in constant.quantities}
+    predictions = {
+        name: [
+            estimate.value + sign * scatter.quantile(options) * math.hypot(own[name] or 0, error)
+            for sign in (-1, 1)
+        ]
+        for (name, estimate), scatter, error in zip(
+            profiled.estimates.items(), scatters, errors.tolist(), strict=True
+        )
+        if name in own
+    }
+    subjects = [subject or "model" for subject in found]
+    details: dict[str, Any] = {
+        "tau": by_name(subjects, list(taus.values())),
+        "i_squared": by_name(subjects, [each.i_squared for each in found.values()]),
+        "standard_error": by_name(names, errors.tolist()),
+        "prediction_interval": by_name(list(predictions), list(predictions.values()))
+        if predictions
+        else None,
+        "estimator": options.tau,
+        "interval": "knapp-hartung"
+        if any(s.dof for s in scatters) and options.interval != "asymptotic"
+        else "wald",
+    }
+    gof = replace(goodness(work.least_squares.q, fit.model.dof), symbol="Q")
+    remark = f"τ = {details['tau']:.2g}" if len(taus) == 1 else "a τ for each"
+    return profiled.result(gof, details, tuple(_notes(details, gof.dof or 0, options)), remark)
+
+
+def _notes(details: Mapping[str, Any], dof: int, options: Options) -> Iterator[str]:
+    if isinstance(taus := details["tau"], Mapping):
+        above = [f"{tau:.2g} for {name}" for name, tau in taus.items() if tau]
+        rest = ("0 for all the rest" if above else "0 for all") if len(above) < len(taus) else ""
+        yield f"τ is {', '.join(filter(None, [*above, rest]))}."
+    elif dof:
+        ends, tail = details["prediction_interval"], ""
+        if isinstance(ends, list):
+            digits = max(1 - math.floor(math.log10((ends[1] - ends[0]) / 2)), 0)
+            low, high = (f"{end:.{digits}f}" for end in ends)
+            tail = f" The {level_text(options.cl)} prediction interval is {low} to {high}."
+        yield f"τ² is I² = {details['i_squared']:.0%} of a typical variance; Q and p test τ = 0.{tail}"
 
 
 COMBINER = Combiner(
     "random",
     "Random effects: a common extra variance, with the Knapp-Hartung interval",
-    combine,
+    Sharing(combine),
     (
         "R. DerSimonian and R. Kacker, Contemp. Clin. Trials 28 (2007) 105",
         "G. Knapp and J. Hartung, Stat. Med. 22 (2003) 2693",

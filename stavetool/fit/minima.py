@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from stavetool.likelihood.objective import Likelihood, Points, norms
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points, norms
 
-LANE_BUDGET = 300_000  # in independent rows per iteration
+BATCH_BUDGET = 300_000  # in independent rows per iteration
 TIE = 1e-5
 IRRELEVANT = 100.0  # a minimum this far above the best matters at no confidence level
 
 
 def affordable(likelihood: Likelihood, most: int) -> int:
-    """How many lanes to run at once."""
-    return int(np.clip(LANE_BUDGET / likelihood.cost, min(most, 6), most))
+    """How many walkers to run at once."""
+    return int(np.clip(BATCH_BUDGET / likelihood.cost, min(most, 6), most))
 
 
 def distinct(points: Points, most: int = 24) -> Points:
@@ -24,12 +25,12 @@ def distinct(points: Points, most: int = 24) -> Points:
         return points
     order = np.argsort(np.where(points.q < points.q.min() + TIE, -np.inf, points.q), kind="stable")
     kept: list[int] = []
-    log_strain = np.log1p(points.strain)
+    log_inflation = np.log1p(points.inflation)
     while len(order) and len(kept) < most:
         first, order = order[0], order[1:]
         kept.append(first)
         with np.errstate(all="ignore"):
             apart = norms((points.theta[order] - points.theta[first]) @ points.root[first].T) > 0.05
-        apart |= np.abs(log_strain[order] - log_strain[first]).max(1, initial=0) > 0.3
+        apart |= np.abs(log_inflation[order] - log_inflation[first]).max(1, initial=0) > 0.3
         order = order[apart]
     return points[np.array(kept)]

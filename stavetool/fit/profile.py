@@ -1,98 +1,158 @@
-"""The profile likelihood: the best fit with one parameter held at each of some values."""
+"""The profile likelihood: the best fit with a parameter, or any function of them, held at a value."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from stavetool.fit import starts
+from stavetool.fit.constraints import Held, equations, multipliers
+from stavetool.fit.curve_starts import half_turns
 from stavetool.fit.minima import affordable
 from stavetool.fit.minimiser import descend, with_best_linear
-from stavetool.fit.search import reassign_blame, settle
-from stavetool.likelihood.objective import Likelihood, Points, norms
+from stavetool.fit.search import restretched, settle
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points, norms
+from stavetool.model.quantities import Quantities
 from stavetool.table import Floats, Indices
 
-TOLERANCE = 1e-8
+TOLERANCE, ITERATIONS = 1e-8, 300
+MOST_BRANCHES = 8
+STARTS_PER_POINT = 24
+LINEAR_MISS = (
+    0.3  # a function that misses its linear prediction by this share of the move has left the valley
+)
 
 
-def _moved(origins: Points, indices: Indices, values: Floats) -> Floats:
-    """Each origin with one parameter set, and the others following it as their correlation says."""
-    lanes = np.arange(len(values))
-    theta = origins.theta.copy()
-    if theta.shape[1] > 1:
-        spread = origins.spread()
-        own = spread[lanes, indices]
-        error = norms(own)
-        shift = (values - theta[lanes, indices]) / error
-        theta += (spread @ (own / error[:, None])[:, :, None])[:, :, 0] * shift[:, None]
-    theta[lanes, indices] = values
-    return theta
+@dataclass(frozen=True)
+class Profile:
+    """`indices` choose among the `quantities`, and `values` say where each is held."""
 
+    likelihood: Likelihood
+    minima: Points
+    quantities: Quantities
 
-def _scaled(origins: Points, indices: Indices, values: Floats) -> Floats:
-    """The same, with the others following as powers of it. That holds along an asymptote, and beyond."""
-    lanes = np.arange(len(values))
-    own = origins.theta[lanes, indices]
-    powers = np.clip(np.nan_to_num(_moved(origins, indices, 2 * own) / origins.theta - 1), -3, 3)
-    whole = powers.round()
-    powers, ratio = np.where(np.abs(powers - whole) < 0.1, whole, powers), (values / own)[:, None]
-    theta = origins.theta * np.abs(ratio) ** powers * np.sign(ratio) ** whole
-    theta[lanes, indices] = values
-    return np.asarray(theta)
+    @property
+    def curved(self) -> bool:
+        return self.likelihood.model.curved or not self.quantities.linear
 
+    @property
+    def quadratic(self) -> bool:
+        return self.likelihood.quadratic and self.quantities.linear and not self.likelihood.model.bounded
 
-def follow(likelihood: Likelihood, origins: Points, indices: Indices, values: Floats) -> Points:
-    """The profile at these values, on the branch that each origin lies on."""
-    free = np.arange(origins.theta.shape[1]) != indices[:, None]
-    with np.errstate(all="ignore"):
-        theta = _moved(origins, indices, values)
-        if likelihood.problem.curved and free.any():
-            far = np.flatnonzero(~(np.abs(theta / origins.theta - 1.25) < 0.75).all(1))
-            if len(far):  # a straight line may have left the valley
-                both = np.append(far, far)
-                guesses = np.vstack([theta[far], _scaled(origins[far], indices[far], values[far])])
-                tried = descend(likelihood, guesses, origins.strain[both], free[both], iterations=3)
-                choice = tried.q.reshape(2, -1).argmin(0) * len(far) + np.arange(len(far))
-                theta[far] = tried.theta[choice]
-    found = descend(likelihood, theta, origins.strain, free, tolerance=TOLERANCE, iterations=300)
-    if len(lost := np.flatnonzero(~np.isfinite(found.q))) and free.any():
-        theta = np.where(free, origins.theta, values[:, None])[lost]
-        if likelihood.separable:
-            theta = with_best_linear(likelihood, theta, free[lost]).theta
-        found[lost] = descend(
-            likelihood, theta, origins.strain[lost], free[lost], tolerance=TOLERANCE, iterations=300
+    @cached_property
+    def half_turns(self) -> Floats:
+        """For each parameter, the change that shifts a wave by half a turn; 0 if it is no phase."""
+        return np.asarray(half_turns(self.likelihood.model, self.minima.theta[:1])[0])
+
+    def local(self, points: Points, indices: Indices) -> tuple[Floats, Floats, Floats]:
+        """One quantity at each point: its value, its Gaussian error, and how θ moves per unit of it."""
+        values, gradients = self.quantities.pick(points.theta, indices)
+        spread = points.spread()
+        along = (np.nan_to_num(gradients)[:, None] @ spread)[:, 0]
+        errors = norms(along)
+        safe = np.where(errors > 0, errors, np.inf)[:, None]
+        return values, errors, np.vecdot(spread, (along / safe)[:, None]) / safe
+
+    def slopes(self, points: Points, indices: Indices) -> Floats:
+        """The derivative of the profile at these points of it."""
+        model, every = self.likelihood.model, np.arange(len(points))
+        held = Held(self.quantities, indices, np.zeros(len(points)))
+        gradient, taken = points.gradient, np.zeros((len(points), 1))
+        if model.relations or held.functions.any():
+            normals = np.nan_to_num(equations(model, held, points.theta)[1])
+            taken = multipliers(model, points, normals, ~held.parameters)
+            gradient = gradient - (taken[:, None] @ normals)[:, 0]
+        return 2 * np.where(held.functions, taken[:, -1], gradient[every, indices * ~held.functions])
+
+    def follow(self, origins: Points, indices: Indices, values: Floats) -> Points:
+        """The profile at these values, on the branch that each origin lies on."""
+        likelihood, held = self.likelihood, Held(self.quantities, indices, values)
+        theta, alone = origins.theta, likelihood.model.size == 1 and not held.functions.any()
+        if not alone:
+            with np.errstate(all="ignore"):
+                theta = self._guess(origins, held)
+        found = descend(
+            likelihood, theta, origins.inflation, None, held, tolerance=TOLERANCE, iterations=ITERATIONS
         )
-    return found
+        if not alone and len(lost := np.flatnonzero(~np.isfinite(found.q))):
+            held, theta = held[lost], origins.theta[lost]
+            if likelihood.separable and not held.functions.any():
+                theta = np.where(held.parameters, held.values[:, None], theta)
+                theta = with_best_linear(likelihood, theta, ~held.parameters).theta
+            found[lost] = descend(
+                likelihood,
+                theta,
+                origins.inflation[lost],
+                None,
+                held,
+                tolerance=TOLERANCE,
+                iterations=ITERATIONS,
+            )
+        return found
 
+    def _guess(self, origins: Points, held: Held) -> Floats:
+        """Each origin moved to its value, with the other parameters following as their correlation says."""
+        own, _, response = self.local(origins, held.indices)
+        theta, model = origins.theta + response * (held.values - own)[:, None], self.likelihood.model
+        far = np.zeros(len(theta), dtype=bool)
+        if model.curved:
+            phases = self.half_turns > 0  # which have no scale, and would land on an equal curve
+            near = (np.abs(theta / origins.theta - 1.25) < 0.75) | phases
+            far |= ~near[:, : model.count].all(1) & ~held.functions & ~(held.parameters & phases).any(1)
+        if held.functions.any():
+            reached = self.quantities.pick(theta, held.indices)[0]
+            far |= (
+                ~(np.abs(reached - held.values) <= LINEAR_MISS * np.abs(held.values - own)) & held.functions
+            )
+        if len(rows := np.flatnonzero(far)):
+            # Along an asymptote, and beyond it, the others follow a parameter as powers of it.
+            powers = (
+                np.clip(np.nan_to_num(response * own[:, None] / origins.theta), -3, 3)
+                * ~held.functions[:, None]
+            )
+            whole, ratio = powers.round(), (held.values / own)[:, None]
+            scaled = (
+                origins.theta
+                * np.abs(ratio) ** np.where(np.abs(powers - whole) < 0.1, whole, powers)
+                * np.sign(ratio) ** whole
+            )
+            scaled, both = np.where(self.half_turns > 0, theta, scaled), np.append(rows, rows)
+            guesses = np.vstack([theta[rows], scaled[rows]])
+            tried = descend(self.likelihood, guesses, origins.inflation[both], None, held[both], iterations=3)
+            theta[rows] = tried.theta[tried.q.reshape(2, -1).argmin(0) * len(rows) + np.arange(len(rows))]
+        return np.asarray(theta)
 
-def profile(likelihood: Likelihood, minima: Points, indices: Indices, values: Floats) -> Points:
-    """The profile at these values, as the lowest of the branches through the minima."""
-    count = min(len(minima), 8) if likelihood.iterative or minima.theta.shape[1] > 1 else 1
-    origins = minima[np.tile(np.arange(count), len(values))]
-    found = follow(likelihood, origins, indices.repeat(count), values.repeat(count))
-    return found[found.q.reshape(-1, count).argmin(1) + count * np.arange(len(values))]
+    def at(self, indices: Indices, values: Floats, branches: Points | None = None) -> Points:
+        """The profile at these values, as the lowest of the branches through the minima."""
+        branches = branches or self.minima
+        single = self.likelihood.model.size == 1 and not self.likelihood.iterative and not indices.any()
+        count = 1 if single else min(len(branches), MOST_BRANCHES)
+        origins = branches[np.tile(np.arange(count), len(values))]
+        found = self.follow(origins, indices.repeat(count), values.repeat(count))
+        return found[found.q.reshape(-1, count).argmin(1) + count * np.arange(len(values))]
 
-
-def deepest(likelihood: Likelihood, minima: Points, points: Points, indices: Indices) -> Points:
-    """Profile points after a search for branches that lie lower still."""
-    size = points.theta.shape[1]
-    bumpy = likelihood.parts is not None or not likelihood.problem.symmetric
-    if not likelihood.iterative and (size == 1 or (not bumpy and len(minima) == 1)):
-        return points
-    values = points.theta[np.arange(len(points)), indices]
-    best = profile(likelihood, minima, indices, values)
-    best[points.q <= best.q] = points[points.q <= best.q]
-    if not bumpy:
+    def deepest(self, points: Points, indices: Indices) -> Points:
+        """Points of the profile after a search for branches that lie lower still."""
+        likelihood, model = self.likelihood, self.likelihood.model
+        bumpy = not likelihood.smooth
+        if not likelihood.iterative and (model.size == 1 or (not bumpy and len(self.minima) == 1)):
+            return points
+        values, gradients = self.quantities.pick(points.theta, indices)
+        best, held = points[np.arange(len(points))], Held(self.quantities, indices, values)
+        if len(self.minima) > 1 or likelihood.parts:
+            other = self.at(indices, values)
+            best[other.q < best.q] = other[other.q < best.q]
+        if not bumpy:
+            return best
+        most = max(affordable(likelihood, STARTS_PER_POINT * len(best)) // len(best), 2)
+        owners, theta = starts.rivals(likelihood, best, most, gradients)
+        found = settle(likelihood, theta, held[owners]) if len(owners) else best[owners]
+        for point in range(len(best)) if likelihood.iterative else set(owners.tolist()):
+            rivals = Points.join(best[point : point + 1], found[owners == point])
+            if likelihood.iterative:
+                rivals = Points.join(
+                    rivals, restretched(likelihood, rivals.lowest(), held[point : point + 1])
+                )
+            best[np.array([point])] = rivals.lowest()
         return best
-    free = np.arange(size) != indices[:, None]
-    groups = [best.theta[lane : lane + 1] for lane in range(len(best))]
-    if size > 1:
-        most = max(affordable(likelihood, 24 * len(best)) // len(best), 2)
-        for lane, index in enumerate(indices.tolist()):
-            nearby = starts.through_measurements(likelihood.problem, best[lane : lane + 1], most, index)
-            groups[lane] = np.where(free[lane], np.vstack([groups[lane], nearby]), values[lane])
-    owners = np.repeat(np.arange(len(best)), [len(group) for group in groups])
-    found = settle(likelihood, np.vstack(groups), free[owners])
-    for lane in range(len(best)):
-        rivals = Points.join(best[lane : lane + 1], found[owners == lane])
-        if likelihood.iterative:
-            rivals = Points.join(rivals, reassign_blame(likelihood, rivals.lowest(), free[lane]))
-        best[np.array([lane])] = rivals.lowest()
-    return best

@@ -1,182 +1,192 @@
 """The global optimum of a likelihood, and the other minima that an interval may have to include."""
 
-from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass
 
 import numpy as np
 
-from stavetool.errors import FitError, InputError
-from stavetool.fit import starts
+from stavetool.errors import FitError
+from stavetool.fit import starts, validity
+from stavetool.fit.constraints import Held
 from stavetool.fit.curve_search import race_starts
-from stavetool.fit.equivalents import nearest_forms, without_twins
+from stavetool.fit.equivalents import canonical_forms
 from stavetool.fit.minima import affordable, distinct
-from stavetool.fit.minimiser import HELD, descend
-from stavetool.fit.validity import (
-    first_sound,
-    refuse_runaway,
-    refuse_undetermined,
-    running_away,
-    undetermined,
-    why_not_finite,
-    within_poles,
-)
-from stavetool.likelihood.objective import Likelihood, Points
-from stavetool.model.model import Problem, self_consistent
-from stavetool.table import Flags, Floats, Table
+from stavetool.fit.minimiser import NONE_FREE, descend
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points
+from stavetool.model.model import Model
+from stavetool.model.predictors import Linear
+from stavetool.table import Floats
 
-ROUGH = 1e-6  # the tolerance of a search; only the distinct minima are polished
+ROUGH, ROUGH_STEPS = 1e-6, 200  # the tolerance of a search; only the distinct minima are polished
+GAIN = 1e-3  # in q: a new minimum that is lower by less has not changed the search's direction
+ROUNDS = 20
+ROW_STARTS, SUBSET_STARTS, STRETCH_STARTS = 80, 300, 400
+RIVAL = 12.0  # in q: from a minimum this close to the best, other stretches are tried too
 
 
-def settle(likelihood: Likelihood, theta: Floats, free: Flags | None = None) -> Points:
-    """Descend from new parameter values, after letting the strains adapt to them."""
-    if not likelihood.iterative:
-        return descend(likelihood, theta, None, free, tolerance=ROUGH, iterations=200)
-    held = descend(likelihood, theta, None, HELD, tolerance=1e-2, iterations=8)
-    return descend(likelihood, theta, held.strain, free, tolerance=ROUGH, iterations=200)
+@dataclass(frozen=True)
+class Fit:
+    """A likelihood's distinct minima, best first."""
+
+    likelihood: Likelihood
+    minima: Points
+    degenerate_gain: float = 0.0  # how far below the best of them the search saw a degenerate curve
+
+    @property
+    def model(self) -> Model:
+        return self.likelihood.model
+
+    @property
+    def best(self) -> Points:
+        return self.minima[:1]
+
+    @property
+    def theta(self) -> Floats:
+        return np.asarray(self.minima.theta[0])
+
+    @property
+    def q(self) -> float:
+        return float(self.minima.q[0])
+
+
+def settle(likelihood: Likelihood, theta: Floats, held: Held | None = None) -> Points:
+    """Descend from new parameter values, after letting the uncertain variances adapt to them."""
+    inflation = None
+    if likelihood.iterative:
+        inflation = descend(likelihood, theta, None, NONE_FREE, held, tolerance=1e-2, iterations=8).inflation
+    return descend(likelihood, theta, inflation, None, held, tolerance=ROUGH, iterations=ROUGH_STEPS)
 
 
 def _screened(likelihood: Likelihood, theta: Floats, keep: int) -> Floats:
     if len(theta) <= keep:
         return theta
-    held = descend(likelihood, theta, None, HELD, iterations=4 if likelihood.iterative else 1)
-    return theta[np.argsort(held.q)[:keep]]
+    free = None if likelihood.model.relations else NONE_FREE
+    return theta[
+        np.argsort(descend(likelihood, theta, None, free, iterations=4 if likelihood.iterative else 1).q)[
+            :keep
+        ]
+    ]
 
 
-def reassign_blame(likelihood: Likelihood, point: Points, free: Flags | None = None) -> Points:
+def restretched(likelihood: Likelihood, point: Points, held: Held | None = None) -> Points:
     """The minima reached by changing which uncertain error is stretched."""
-    strains, touched = starts.strain_toggles(likelihood, point, affordable(likelihood, 400))
-    if not len(strains):
+    inflations, touched, blocks = starts.other_stretches(
+        likelihood, point, affordable(likelihood, STRETCH_STARTS)
+    )
+    if not len(inflations):
         return point
-    theta = np.repeat(point.theta, len(strains), axis=0)
-    found = descend(likelihood, theta, strains, free, tolerance=ROUGH, iterations=200)
-    improved = np.flatnonzero(found.q < point.q[0] - 1e-3)
+    same = np.zeros(len(inflations), dtype=np.intp)
+    found = descend(
+        likelihood,
+        point.theta[same],
+        inflations,
+        None,
+        held and held[same],
+        tolerance=ROUGH,
+        iterations=ROUGH_STEPS,
+    )
+    improved = np.flatnonzero(found.q < point.q[0] - GAIN)
     if len(set(touched[improved].tolist())) < 2:
         return found
     # Gains in separate blocks add up, so take them all at once.
-    covariance, merged = likelihood.problem.covariance, point.strain.copy()
-    for lane in improved[np.argsort(-found.q[improved])]:
-        inside = covariance.blocks[covariance.part_rows] == touched[lane]
-        merged[0, inside] = found.strain[lane, inside]
-    return Points.join(found, descend(likelihood, point.theta, merged, free, tolerance=ROUGH))
+    merged = point.inflation.copy()
+    for walker in improved[np.argsort(-found.q[improved])]:
+        merged[0, blocks == touched[walker]] = found.inflation[walker, blocks == touched[walker]]
+    return Points.join(found, descend(likelihood, point.theta, merged, None, held, tolerance=ROUGH))
 
 
 def _neighbours(likelihood: Likelihood, point: Points) -> Points:
-    problem = likelihood.problem
-    theta = starts.through_measurements(
-        problem, point, affordable(likelihood, 80) * (1 if likelihood.iterative else 2)
-    )
-    if len(problem.names) > 1 and likelihood.parts:
-        subsets = starts.through_subsets(problem, point, affordable(likelihood, 300))
-        theta = np.concatenate([theta, _screened(likelihood, subsets, affordable(likelihood, 60))])
-    elif len(problem.table) > 80:
-        theta = _screened(likelihood, theta, affordable(likelihood, 24))
-    return settle(likelihood, np.concatenate([point.theta, theta]))
+    model = likelihood.model
+    theta = starts.rivals(
+        likelihood, point, affordable(likelihood, ROW_STARTS) * (1 if likelihood.iterative else 2)
+    )[1]
+    if model.size > 1 and likelihood.parts:
+        subsets = starts.through_subsets(likelihood, point, affordable(likelihood, SUBSET_STARTS))
+        theta = np.concatenate(
+            [theta, _screened(likelihood, subsets, affordable(likelihood, SUBSET_STARTS // 5))]
+        )
+    elif len(model.table) > ROW_STARTS and not model.has_kinks:
+        theta = _screened(likelihood, theta, affordable(likelihood, ROW_STARTS // 3))
+    return settle(likelihood, np.concatenate([point.theta, theta])) if len(theta) else point
 
 
 def _widen(likelihood: Likelihood, found: Points) -> Points:
     """Search around the best point until it stays the best."""
-    for _ in range(20):
+    model = likelihood.model
+    # From one start through each row, one parameter has nowhere left to go.
+    complete = (
+        model.size == 1 and likelihood.parts and not likelihood.iterative and len(model.table) <= ROW_STARTS
+    )
+    for _ in range(ROUNDS):
         best = found.q[0]
         found = distinct(Points.join(found, _neighbours(likelihood, found[:1])))
         if likelihood.iterative:
-            rivals = np.flatnonzero(found.q < found.q[0] + 12)[: affordable(likelihood, 400) // 60 + 1]
-            found = distinct(
-                Points.join(found, *(reassign_blame(likelihood, found[i : i + 1]) for i in rivals))
-            )
-        complete = (
-            len(likelihood.problem.names) == 1
-            and not likelihood.iterative
-            and len(likelihood.problem.table) <= 80
-        )
-        if complete or not found.q[0] < best - 1e-3:
+            rivals = np.flatnonzero(found.q < found.q[0] + RIVAL)[
+                : affordable(likelihood, STRETCH_STARTS) // 60 + 1
+            ]
+            found = distinct(Points.join(found, *(restretched(likelihood, found[i : i + 1]) for i in rivals)))
+        if complete or not found.q[0] < best - GAIN:
             break
     return found
 
 
-def _home(likelihood: Likelihood) -> Floats:
-    """Where a nonlinear search starts. From the χ² fit, every method names the model's terms alike."""
-    if likelihood.parts:
-        with suppress(FitError, InputError):
-            return np.asarray(least_squares(likelihood.problem)[1].theta[0])
-    return likelihood.problem.start
-
-
-def search(likelihood: Likelihood, start: Floats | None = None) -> Points:
-    """The distinct minima, best first. Raises FitError or InputError if there is no sound one."""
-    problem = likelihood.problem
-    if problem.dof < 0:
-        raise problem.table.refusal(
-            f"the data cannot determine {', '.join(problem.names)}: {len(problem.names)} parameters need "
-            f"as many measurements, not {len(problem.covariance)}; fix some or add constraints"
-        )
-    kind = "gvm" if likelihood.parts else "chi2"
-    memory = {} if problem.known_minima is None or likelihood.extra is not None else problem.known_minima
-    known = memory.get(kind)
-    if known:
-        found = distinct(descend(likelihood, known.theta, known.strain, tolerance=ROUGH, iterations=200))
-    elif start is not None:
-        found = distinct(settle(likelihood, start))
-    elif problem.curved:
-        found = race_starts(likelihood, _home(likelihood))
-    elif problem.symmetric or problem.asymmetric == "pdg":
-        found = descend(likelihood, problem.start[None])
-    elif problem.model is None:
-        found = descend(likelihood, within_poles(problem)[None])
-    else:
-        found = descend(
-            likelihood, descend(Likelihood(Problem(problem.table, "pdg")), problem.start[None]).theta
-        )
-    if not np.isfinite(found.q[0]):
-        raise FitError(why_not_finite(problem))
-    if (likelihood.parts or not problem.symmetric) and not known:
-        found = _widen(likelihood, found)
-    rough_best = not likelihood.quadratic and found.pull[0] @ found.pull[0] > 1e-10
-    if rough_best or known or likelihood.parts or not problem.symmetric or not found.converged[0]:
-        rough = found.converged | (np.arange(len(found)) == 0)
-        found = distinct(descend(likelihood, found.theta[rough], found.strain[rough], iterations=100))
-        if not found.converged[0]:
-            found[np.array([0])] = descend(likelihood, found.theta[:1], found.strain[:1], iterations=3000)
-    if problem.curved:
-        if (first := first_sound(problem, found)) is None:
-            refuse_runaway(problem, found)
+def _first_minima(likelihood: Likelihood, home: Floats) -> Points:
+    model = likelihood.model
+    if model.curved:
+        return race_starts(likelihood, home)
+    start = model.start
+    if likelihood.working and model.asymmetric == "linear-variance":  # which has no value past its poles
+        if isinstance(model.predictor, Linear) and model.table.is_average and model.size == model.count:
+            start = validity.within_poles(likelihood)
         else:
-            likelihood.degenerate_gain = float(found.q[first] - found.q[0])
-            found = found[first:]
-            found = found[np.flatnonzero(~running_away(problem, found).any(1))]
-            home = known.theta[0] if known else _home(likelihood)
-            found = without_twins(problem, nearest_forms(likelihood, found, home), home)
-    if names := undetermined(problem, found):
-        refuse_undetermined(problem, names)
-    if not found.converged[0]:
-        where = ", ".join(
-            f"{n} = {v:.4g}" for n, v in zip(problem.names, problem.outward(found.theta[0]), strict=True)
+            start = descend(Likelihood(Model(model.table, "pdg", like=model)), start[None]).theta[0]
+    return descend(likelihood, start[None])
+
+
+def search(
+    likelihood: Likelihood,
+    start: Floats | None = None,
+    *,
+    home: Floats | None = None,
+    known: Points | None = None,
+) -> Fit:
+    """Raises FitError or InputError if there is no sound minimum.
+
+    `start` (batch, θ) replaces a nonlinear model's scattered starts. Those set out from `home`, and of
+    equal curves the one nearest to it is reported. `known` are the minima of an all but equal likelihood.
+    """
+    model, gain = likelihood.model, 0.0
+    validity.require_enough_rows(model)
+    validity.require_possible_relations(model)
+    home = (known.theta[0] if known else model.start if start is None else start[0]) if home is None else home
+    if known:
+        found = distinct(
+            descend(likelihood, known.theta, known.inflation, tolerance=ROUGH, iterations=ROUGH_STEPS)
         )
+    else:
+        found = _first_minima(likelihood, home) if start is None else distinct(settle(likelihood, start))
+    if not np.isfinite(found.q[0]):
+        raise FitError(validity.why_not_finite(model))
+    bumpy = not likelihood.smooth
+    if bumpy and not known:
+        found = _widen(likelihood, found)
+    rough_best = not likelihood.quadratic and found.residual[0] @ found.residual[0] > 1e-10
+    if rough_best or known or bumpy or start is not None or not found.converged[0]:
+        rough = found.converged | (np.arange(len(found)) == 0)
+        found = distinct(descend(likelihood, found.theta[rough], found.inflation[rough], iterations=100))
+        if not found.converged[0]:
+            found[np.array([0])] = descend(likelihood, found.theta[:1], found.inflation[:1], iterations=3000)
+    if model.curved:
+        if (first := validity.first_sound(model, found)) is None:
+            validity.refuse_runaway(model, found)
+        else:
+            gain, found = float(found.q[first] - found.q[0]), found[first:]
+            found = found[np.flatnonzero(~validity.running_away(model, found).any(1))]
+            found = canonical_forms(likelihood, found, home)
+    if names := validity.undetermined(model, found):
+        validity.refuse_undetermined(model, names)
+    if not found.converged[0]:
+        values = zip(model.names, model.outward(found.theta[0]), strict=True)
+        where = ", ".join(f"{name} = {value:.4g}" for name, value in values)
         raise FitError(f"the fit did not converge (it stopped at {where}); try another start, or bounds")
-    found = memory[kind] = found[found.converged]
-    return found
-
-
-@lru_cache(maxsize=16)
-def least_squares(problem: Problem) -> tuple[Likelihood, Points]:
-    """The χ² fit, which every method starts from."""
-    likelihood = Likelihood(problem)
-    return likelihood, search(likelihood)
-
-
-def discounting_outliers(problem: Problem) -> Problem:
-    """For errors on errors: the problem in which an outlier has no say in a shared asymmetric shift."""
-    if not len(problem.covariance.nu) or (plain := problem.row_by_row()) is problem:
-        return problem
-    likelihood = Likelihood(plain, uncertain=True)
-    return problem.weighted(likelihood.precision(search(likelihood).strain[:1]))
-
-
-def fit_errors_on_errors(table: Table, asymmetric: str) -> tuple[Likelihood, Points]:
-    """The minima of the gamma-variance likelihood, with correlated percentages taken of its fitted values."""
-
-    def fit(problem: Problem) -> tuple[tuple[Likelihood, Points], Floats]:
-        likelihood = Likelihood(discounting_outliers(problem), uncertain=True)
-        minima = search(likelihood)
-        return (likelihood, minima), problem.predictions(minima.theta[0])
-
-    return self_consistent(table, asymmetric, fit)
+    return Fit(likelihood, found[found.converged], gain)

@@ -1,16 +1,23 @@
 """Where to start fits so that one of them reaches each minimum that matters."""
 
 import math
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
-from stavetool.likelihood.objective import Likelihood, Points, norms
-from stavetool.model.model import Problem
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points, norms
+from stavetool.model.model import Model
 from stavetool.table import Floats, Indices
 
 SEED = 20_240_603  # the starts are part of the method, so --seed does not move them
 FEW_PARTS = 16  # in a block this small, any part may take over from any other
+# Below a ratio of 3 between its sides a row's term is convex, but for the kink at its smaller error.
+MILD_ASYMMETRY = 2.5
+KINK_REACH, PAST_KINK = 3.0, 0.05  # a margin on how far off a kink can still make a minimum; a step past it
+ONE_SIDE = 0.3  # a nuisance parameter starts at least this far from its kink
+ALL_SIDES = 5  # with up to this many asymmetric ones, every choice of their sides is tried
+MOST_SUBSET_SIZE = 40  # with more parameters, hardly any subset is free of outliers
 
 
 def spaced(count: int, most: int) -> Indices:
@@ -18,44 +25,59 @@ def spaced(count: int, most: int) -> Indices:
     return np.arange(count) if count <= most else np.linspace(0, count - 1, most).round().astype(np.intp)
 
 
-def linearised(problem: Problem, theta: Floats) -> tuple[Floats, Floats]:
+def linearised(likelihood: Likelihood, point: Points) -> tuple[Floats, Floats]:
     """The residuals and the Jacobian at one point."""
     with np.errstate(all="ignore"):
-        residuals, jacobian = problem.residuals(theta[None])
-    return np.nan_to_num(residuals[0]), np.nan_to_num(jacobian[0])
+        found = likelihood.residuals(point.theta[:1], point.inflation[:1])
+    return np.nan_to_num(found.values[0]), np.nan_to_num(found.jacobian[0])
 
 
-def _with_kinks(
-    problem: Problem, theta: Floats, residuals: Floats, jacobian: Floats
-) -> tuple[Floats, Floats]:
-    """Distances to each row, and to both sides of the ridge that its smaller error puts into χ²."""
-    distances, slopes = (array[0] for array in problem.distances(theta[None]))
-    rows, skewed = len(distances), problem.sides.plus != problem.sides.minus
-    beyond = (
-        distances
-        - np.where(problem.sides.plus < problem.sides.minus, problem.sides.plus, -problem.sides.minus)
-    )[skewed]
-    return (
-        np.concatenate([distances, residuals[rows:], beyond - 0.05, beyond + 0.05]),
-        np.hstack([slopes, jacobian[:, rows:], slopes[:, skewed], slopes[:, skewed]]),
-    )
+def _spreads(points: Points, held: Floats | None) -> tuple[Floats, Floats]:
+    """The roots of the points' covariances: whole, and with the quantities of these gradients held."""
+    spread = points.spread()
+    if held is None:
+        return spread, spread
+    along = (np.nan_to_num(held)[:, None] @ spread)[:, 0]
+    along /= np.maximum(norms(along), 1e-300)[:, None]
+    return spread, spread - np.vecdot(spread, along[:, None])[:, :, None] * along[:, None]
 
 
-def through_measurements(problem: Problem, point: Points, most: int, held: int | None = None) -> Floats:
+def _past_kinks(likelihood: Likelihood, points: Points, held: Floats | None) -> tuple[Indices, Floats]:
+    """Starts just across each kink that is near enough to have a minimum on either side."""
+    assert likelihood.working is not None
+    rows, (sides, error) = likelihood.working.rows, likelihood.working.quoted
+    distances, jacobian = likelihood.model.distances(points.theta)
+    spread = _spreads(points, held)[1]
+    levers = jacobian[:, :, rows].mT @ spread
+    narrow, variance = np.minimum(sides.plus, sides.minus), np.vecdot(levers, levers)
+    beyond = distances[:, rows] - np.where(sides.plus < sides.minus, narrow, -narrow)
+    jump = np.abs(sides.plus - sides.minus) / (sides.plus + sides.minus) / narrow
+    point, row = np.nonzero(np.abs(beyond) < KINK_REACH * jump * variance)
+    shift = beyond + np.copysign(PAST_KINK * np.minimum(error, np.sqrt(variance)), beyond)
+    moves = np.vecdot(spread[point], levers[point, row, None]) * (shift / variance)[point, row, None]
+    return point, points.theta[point] - moves
+
+
+def through_measurements(
+    likelihood: Likelihood, point: Points, most: int, held: Floats | None = None
+) -> Floats:
     """For each row, the cheapest move from `point` that passes through it, and moves part of the way."""
-    theta, spread = point.theta[0], point.spread()[0]
-    residuals, jacobian = linearised(problem, theta)
+    model, theta = likelihood.model, point.theta[0]
     with np.errstate(all="ignore"):
-        if not problem.symmetric:
-            residuals, jacobian = _with_kinks(problem, theta, residuals, jacobian)
-        whole = norms(jacobian.T @ spread)
-        if held is not None:
-            along = spread[held] / np.abs(spread[held]).max()
-            spread = spread - np.outer(spread @ along, along) / (along @ along)
+        (whole,), (spread,) = _spreads(point, held)
+        distances, jacobian = (np.nan_to_num(array[0]) for array in model.distances(point.theta))
+        if likelihood.working and model.skewed:  # and to both sides of the ridge at each smaller error
+            rows, sides = (
+                likelihood.working.rows,
+                likelihood.working.sides(likelihood.scales(point.inflation))[0],
+            )
+            beyond = distances[rows] - np.where(sides.plus < sides.minus, sides.plus, -sides.minus)[0]
+            distances = np.concatenate([distances, beyond - PAST_KINK, beyond + PAST_KINK])
+            jacobian = np.hstack([jacobian, jacobian[:, rows], jacobian[:, rows]])
         lever = jacobian.T @ spread
-        moves = -(lever @ spread.T) * (residuals / np.vecdot(lever, lever))[:, None]
-        distance = residuals / np.sqrt(np.vecdot(lever, lever)) * np.sign(lever[:, 0] + 1e-300)
-    usable = np.isfinite(moves).all(1) & (norms(lever) > 1e-6 * whole)
+        moves = -(lever @ spread.T) * (distances / np.vecdot(lever, lever))[:, None]
+        distance = distances / np.sqrt(np.vecdot(lever, lever)) * np.sign(lever[:, 0] + 1e-300)
+        usable = np.isfinite(moves).all(1) & (norms(lever) > 1e-6 * norms(jacobian.T @ whole))
     moves, distance = moves[usable], distance[usable]
     order = np.argsort(distance)
     if len(order) > most:  # a sample of them all, and the nearest, whose wells may be the deepest
@@ -68,62 +90,109 @@ def through_measurements(problem: Problem, point: Points, most: int, held: int |
     return np.asarray(theta + moves)
 
 
-def subsets(problem: Problem, most: int) -> Indices:
+def other_sides(model: Model, theta: Floats, most: int) -> Floats:
+    """The point with its asymmetric nuisance parameters on other sides: all, or the likeliest."""
+    kinked = np.flatnonzero(model.kinked)
+    if len(kinked) <= ALL_SIDES or 2 ** len(kinked) <= most:
+        flips = np.array(list(product((1, -1), repeat=len(kinked))))
+    else:
+        cheapest = np.argsort(np.argsort(np.abs(theta[kinked]), kind="stable"))
+        flips = np.where(np.arange(min(len(kinked), most))[:, None] == cheapest, -1, 1)
+        scattered = np.random.default_rng(SEED).choice([1, -1], (max(most - len(flips), 0), len(kinked)))
+        flips = np.vstack([flips, scattered])
+    others = np.tile(theta, (len(flips), 1))
+    others[:, kinked] = flips * np.copysign(np.maximum(np.abs(theta[kinked]), ONE_SIDE), theta[kinked])
+    return others
+
+
+def rivals(
+    likelihood: Likelihood, points: Points, most: int, held: Floats | None = None
+) -> tuple[Indices, Floats]:
+    """Starts that may lead to other minima than these points, and the point that each belongs to.
+
+    `held` has the gradient of the quantity that each point keeps fixed.
+    """
+    model, working, found = likelihood.model, likelihood.working, []
+    ratio = np.abs(np.log(working.quoted[0].plus / working.quoted[0].minus)).max() if working else 0
+    rough = likelihood.parts or model.x_errors is not None or ratio > math.log(MILD_ASYMMETRY)
+    for index in range(len(points) if rough or model.has_kinks else 0):
+        point, gradient = points[index : index + 1], None if held is None else held[index : index + 1]
+        theta = [through_measurements(likelihood, point, most, gradient)] if rough else []
+        theta += [other_sides(model, point.theta[0], most)] if model.has_kinks else []
+        found += [(np.full(len(each), index), each) for each in theta]
+    if working and not rough:
+        with np.errstate(all="ignore"):
+            found.append(_past_kinks(likelihood, points, held))
+    owners, starts = (np.concatenate(column) for column in zip(*found, strict=True))
+    return owners, starts
+
+
+def subsets(model: Model, most: int) -> Indices:
     """Sets of as many rows as there are parameters: some set holds no outlier."""
-    size, count = len(problem.covariance), len(problem.names)
+    size, count = model.rows, model.size - len(model.table.relations)
     if math.comb(size, count) <= most:
         return np.array(list(combinations(range(size), count)))
     # One row from each stretch of x, or a wide random choice when that is too regular.
-    rng, table = np.random.default_rng(SEED), problem.table
-    order = np.lexsort([table.values, table.x if table.x is not None else problem.measured])
+    rng, table = np.random.default_rng(SEED), model.table
+    order = np.lexsort([table.values, *([] if table.x is None else [table.x]), np.array(table.subjects)])
+    order = np.append(order, np.arange(len(table), size))
     strata = (np.arange(count) + rng.random((most, count))) / count
     strata[::2] = rng.random(strata[::2].shape)
     return np.asarray(order[(strata * len(order)).astype(np.intp)])
 
 
-def through_subsets(problem: Problem, point: Points, most: int) -> Floats:
+def through_subsets(likelihood: Likelihood, point: Points, most: int) -> Floats:
     """Curves through each of the `subsets`, for the model linearised at `point`."""
-    theta, spread, rows = point.theta[0], point.spread()[0], subsets(problem, most)
-    residuals, jacobian = linearised(problem, theta)
+    if likelihood.model.size > MOST_SUBSET_SIZE:
+        return point.theta[:0]
+    theta, spread, rows = point.theta[0], point.spread()[0], subsets(likelihood.model, most)
+    residuals, jacobian = linearised(likelihood, point)
     lever = (jacobian.T @ spread)[rows]
     moves = np.linalg.pinv(np.nan_to_num(lever), rcond=1e-9) @ residuals[rows][:, :, None]
     return np.asarray(theta - moves[:, :, 0] @ spread.T)
 
 
-def _reliefs(likelihood: Likelihood, point: Points, residuals: Floats, jacobian: Floats) -> Floats:
+def _chi2_drops(likelihood: Likelihood, point: Points, residuals: Floats, jacobian: Floats) -> Floats:
     """About the most that χ² could fall if a part were set free."""
-    covariance, precision = likelihood.problem.covariance, likelihood.precision(point.strain)
+    covariance, precision = likelihood.model.covariance, likelihood.precision(point.inflation)
     with np.errstate(all="ignore"):
         vectors = np.vstack([residuals, point.spread()[0].T @ jacobian])
         projected = covariance.project(precision.solve(vectors[None])[0]) ** 2
         single = projected[:1] / np.maximum(precision.effect_diagonal() - projected[1:].sum(0), 1e-30)
-        relief = covariance.by_part(np.nan_to_num(np.clip(single, 0, point.q[0])))[0]
-    return np.asarray(np.where(covariance.rank > 1, point.q[0] / 2, relief))
+        chi2_drop = covariance.by_part(np.nan_to_num(np.clip(single, 0, point.q[0])))[0]
+    return np.asarray(np.where(covariance.rank > 1, point.q[0] / 2, chi2_drop))
 
 
-def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices]:
-    """Strains in which one part takes the blame for its block, or gives it up, and the blocks concerned."""
-    covariance, strain = likelihood.problem.covariance, point.strain[0]
-    residuals, jacobian = linearised(likelihood.problem, point.theta[0])
-    blocks = covariance.blocks[covariance.part_rows]
-    misfit = np.bincount(covariance.blocks, residuals**2)[blocks]
+def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices, Indices]:
+    """Inflations in which another part absorbs a block's misfit; the block of each, and of each part."""
+    model, covariance, inflation = likelihood.model, likelihood.model.covariance, point.inflation[0]
+    residuals, jacobian = linearised(likelihood, point)
+    explicit = model.size - model.count
+    row_blocks = 0 * covariance.blocks if explicit else covariance.blocks  # explicit effects tie rows too
+    blocks = row_blocks[covariance.part_rows]
+    misfit = np.bincount(row_blocks, residuals**2)[blocks]
+    if explicit:  # and have taken up some of the distances
+        misfit += ((point.theta[0, model.count :] @ jacobian[model.count :]) ** 2).sum()
     share = covariance.by_part(covariance.project(np.ones((1, len(covariance)))) ** 2)[0]
     released = 10 * (1 + misfit) / np.clip(share, 1e-4, 1)
-    # Blame moves most readily to a part that is already strained, or whose block fits badly.
-    relief = _reliefs(likelihood, point, residuals, jacobian)
-    # A strained part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
-    strained, shared = strain > 0.5, covariance.shared_parts
-    contested = np.isin(covariance.part_rows, covariance.part_rows[strained]) | np.isin(
-        blocks, blocks[strained & shared]
+    # A stretch moves most readily to a part that is already inflated, or whose block fits badly.
+    chi2_drop = _chi2_drops(likelihood, point, residuals, jacobian)
+    # A inflated part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
+    inflated, shared = (
+        inflation > 0.5,
+        covariance.shared_parts | (covariance.part_rows >= model.rows - explicit),
     )
-    contested |= (shared | (np.bincount(blocks)[blocks] <= FEW_PARTS)) & np.isin(blocks, blocks[strained])
-    ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(relief + strain)), kind="stable")
+    contested = np.isin(covariance.part_rows, covariance.part_rows[inflated]) | np.isin(
+        blocks, blocks[inflated & shared]
+    )
+    contested |= (shared | (np.bincount(blocks)[blocks] <= FEW_PARTS)) & np.isin(blocks, blocks[inflated])
+    ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(chi2_drop + inflation)), kind="stable")
     # Stretching a part until its term turns concave costs (M + ν) ln 2, which must be able to pay.
-    ranked = ranked[(contested | (relief > 0.3 * (covariance.rank + covariance.nu)))[ranked]]
+    ranked = ranked[(contested | (chi2_drop > 0.3 * (covariance.measured + covariance.nu)))[ranked]]
     trials, touched = [], []
     for part in ranked.tolist():
-        rivals = (blocks == blocks[part]) & (strain > 0.5)
-        variants = [strain.copy()] + ([np.where(rivals, 0.0, strain)] if rivals.any() else [])
+        rivals = (blocks == blocks[part]) & (inflation > 0.5)
+        variants = [inflation.copy()] + ([np.where(rivals, 0.0, inflation)] if rivals.any() else [])
         for trial in variants:
             trial[part] = released[part]
         if rivals[part]:
@@ -135,14 +204,14 @@ def strain_toggles(likelihood: Likelihood, point: Points, most: int) -> tuple[Fl
     # Sometimes only several parts together can explain a block's misfit.
     worst = blocks[misfit.argmax()]
     members = np.flatnonzero((blocks == worst) & (shared | ((blocks == worst).sum() <= FEW_PARTS)))
-    if len(members) > 1 and point.q[0] > 1.2 * (covariance.rank + covariance.nu)[members].min():
+    if len(members) > 1 and point.q[0] > 1.2 * (covariance.measured + covariance.nu)[members].min():
         chances = np.random.default_rng(SEED).random(
             (min(most // 4, 4 * 2 ** min(len(members), 3)), len(members))
         )
         for chosen in np.unique(
             chances < np.linspace(1, min(0.3, 2 / len(members)), len(chances))[:, None], axis=0
         ):
-            trials.append(strain.copy())
+            trials.append(inflation.copy())
             trials[-1][members] = np.where(chosen, np.minimum(1e3 * released[members], 1e12), 0)
             touched.append(worst)
-    return np.reshape(trials, (-1, len(strain))), np.array(touched)
+    return np.reshape(trials, (-1, len(inflation))), np.array(touched), blocks

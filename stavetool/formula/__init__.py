@@ -1,7 +1,7 @@
 """Text → a model with exact derivatives. A formula can do nothing but compute."""
 
-from stavetool.formula.model import Formula, Model
+from stavetool.formula.compiled import Compiled, Formula
 from stavetool.formula.operations import FUNCTIONS
 from stavetool.formula.syntax import MAX_LENGTH, FormulaError, parse
 
-__all__ = ["FUNCTIONS", "MAX_LENGTH", "Formula", "FormulaError", "Model", "parse"]
+__all__ = ["FUNCTIONS", "MAX_LENGTH", "Compiled", "Formula", "FormulaError", "parse"]

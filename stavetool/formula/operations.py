@@ -17,6 +17,18 @@ def erfc(u: Any) -> Any:
     return np.vectorize(math.erfc, otypes=[float])(u)
 
 
+def sinc(u: Any) -> Any:
+    """sin(u)/u, where NumPy's own has π in it."""
+    return np.sinc(u / np.pi)
+
+
+def _slope_of_sinc(u: Any) -> Any:
+    small = np.abs(u) < 1e-2  # where the exact form cancels, the series is good to the last digits
+    return np.where(
+        small, u * (u * u / 30 - u**4 / 840 - 1 / 3), (np.cos(u) - sinc(u)) / np.where(small, 1, u)
+    )
+
+
 def _log_of_base(u: Any) -> Any:
     """0**a is 0 whatever a is, so its derivative must not pick up log(0)."""
     return np.log(np.where(u == 0, 1.0, u))
@@ -67,6 +79,7 @@ PARTIALS: dict[Function, tuple[Callable[..., Term | float], ...]] = {
     np.arcsinh: (lambda f, u: 1 / u.apply(np.hypot, 1.0),),
     np.arccosh: (lambda f, u: 1 / (u**2 - 1).apply(np.sqrt),),
     np.arctanh: (lambda f, u: -1 / (u**2 - 1),),
+    sinc: (lambda f, u: u.apply(_slope_of_sinc),),
     erf: (lambda f, u: _bell(u),),
     erfc: (lambda f, u: -_bell(u),),
 }
@@ -82,6 +95,7 @@ FUNCTIONS: dict[str, Function] = {
     "pow": np.power,
     "min": np.minimum,
     "max": np.maximum,
+    "sinc": sinc,
     "erf": erf,
     "erfc": erfc,
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stavetool.formula.model import Formula, Instruction
+from stavetool.formula.compiled import Formula, Instruction
 from stavetool.formula.operations import FUNCTIONS, PARTIALS
 from stavetool.formula.tape import Function
 from stavetool.table import suggestion

@@ -1,11 +1,11 @@
 """The gamma-variance model as reweighted least squares.
 
-Each part has a strain Q/(νv): its nuisance χ² against what its estimated variance v tolerates. Its scale is
-λ = rest · (1 + strain), with rest = νv/(M + ν), and
+A part's inflation is Q/(νv), its nuisance χ² against what its estimated variance v tolerates. Its scale is
+λ = rest · (1 + inflation), with rest = νv/(M + ν), and
 
-    F = eᵀ C(λ)⁻¹ e + Σ (M + ν) (ln(1 + strain) − strain/(1 + strain))
+    F = eᵀ C(λ)⁻¹ e + Σ (M + ν) (ln(1 + inflation) − inflation/(1 + inflation))
 
-is at least q, with equality at the best strains. Unlike q's usual form, no two large terms cancel in it.
+is at least q, with equality at the best inflations. Unlike q's usual form, no two large terms cancel in it.
 """
 
 import numpy as np
@@ -17,10 +17,10 @@ from stavetool.table import Floats, Indices
 class GammaVariance:
     def __init__(self, covariance: Covariance, exact: bool = True) -> None:
         self.covariance = covariance
-        self.weight = covariance.rank + covariance.nu
+        self.weight = covariance.measured + covariance.nu
         self.rest = covariance.nu / self.weight
         rows = covariance.own_rows
-        # With at most one uncertain error on each independent row, the best strains have a closed form.
+        # With at most one uncertain error on each independent row, the best inflations have a closed form.
         self.exact = (
             exact and not covariance.panels and len(self.rest) == len(rows) == len(set(rows.tolist()))
         )
@@ -29,15 +29,19 @@ class GammaVariance:
         self.known = covariance.fixed[self.rows]
         self.any_known = bool(self.known.any())
 
-    def penalty(self, strain: Floats) -> Floats:
-        return np.asarray((np.log1p(strain) - strain / (1 + strain)) @ self.weight)
+    def penalty(self, inflation: Floats) -> Floats:
+        return np.asarray((np.log1p(inflation) - inflation / (1 + inflation)) @ self.weight)
 
-    def next_strain(self, pulls: Floats, scales: Floats, rest: Floats) -> Floats:
-        """One reweighting step, which never raises F. `pulls` is C(λ)⁻¹ e."""
-        projected = self.covariance.project(pulls)
-        return self.covariance.by_part(projected * projected) * (scales * scales) / (rest * self.weight)
+    def next_inflation(
+        self, pulls: Floats, scales: Floats, rest: Floats, own: tuple[Indices, Floats] | None = None
+    ) -> Floats:
+        """One reweighting, which never raises F. `pulls` is C(λ)⁻¹ e; `own` gives some effects' Q/λ²."""
+        squares = np.square(self.covariance.project(pulls))
+        if own:
+            squares[:, own[0]] = own[1]
+        return self.covariance.by_part(squares) * (scales * scales) / (rest * self.weight)
 
-    def best_strain(self, residuals: Floats, rest: Floats) -> Floats:
+    def best_inflation(self, residuals: Floats, rest: Floats) -> Floats:
         """The global optimum, where `exact` holds."""
         shift = residuals[:, self.rows]
         tolerated = rest * (self.weight * self.covariance.own_variance)
@@ -45,15 +49,15 @@ class GammaVariance:
             shift = _best_shift(np.abs(shift), tolerated, self.weight * self.known)
         return shift * shift / tolerated
 
-    def curvature(self, strain: Floats, weights: Floats) -> Floats:
+    def curvature(self, inflation: Floats, weights: Floats) -> Floats:
         """Half the second derivative of q by each residual, where `exact` holds. `weights` is 1/C(λ)."""
-        spread = 1 + strain
+        spread = 1 + inflation
         if self.any_known:
-            spread -= 2 * strain * (self.known * weights[:, self.rows])
+            spread -= 2 * inflation * (self.known * weights[:, self.rows])
         if isinstance(self.rows, slice):
-            return weights * (1 - strain) / spread
+            return weights * (1 - inflation) / spread
         curvature = weights.copy()
-        curvature[:, self.rows] *= (1 - strain) / spread
+        curvature[:, self.rows] *= (1 - inflation) / spread
         return curvature
 
 

@@ -94,7 +94,7 @@ class MixtureFitter(MixtureSpace):
                 done |= (height < best) & (height + 100 * gain < best + 1e-3) & (height > best - 1e-3)
             if done.any():
                 finished += [
-                    (height[lane], state[lane], shares[lane].copy()) for lane in np.flatnonzero(done)
+                    (height[walker], state[walker], shares[walker].copy()) for walker in np.flatnonzero(done)
                 ]
                 if done.all():
                     break
@@ -110,17 +110,17 @@ class MixtureFitter(MixtureSpace):
 
     def saturated(self, mixture: Mixture) -> bool:
         """Whether no further component, anywhere, would raise the likelihood (Lindsay, 1983)."""
-        problem = self.problem
+        model = self.model
         if (
             self.correlated
-            or problem.model
-            or len(problem.names) > 1
+            or not model.table.is_average
+            or len(model.names) > 1
             or len(self.covariance) > self.rows
             or self.rows > 100
         ):
             return False
-        table = problem.table
-        grid = problem.inward(table.values + np.linspace(-2, 2, 17)[:, None] * problem.errors)
+        table = model.table
+        grid = model.inward((table.values + np.linspace(-2, 2, 17)[:, None] * model.errors).reshape(-1, 1))
         with np.errstate(all="ignore"):
             old = self.state_of(mixture)
             density = log_sum_exp(old[:, :1] + self.log_densities(old[:, 1:]), axis=0)
@@ -204,7 +204,7 @@ class MixtureFitter(MixtureSpace):
 
         `members_only` divides by the probability of membership instead, which is smaller by the weight.
         """
-        covariance = self.problem.covariance
+        covariance = self.model.covariance
         own = covariance.uncorrelated()[0]
         roots = []
         for theta, weight, shares in zip(mixture.theta, mixture.weights, mixture.shares, strict=True):
@@ -215,9 +215,9 @@ class MixtureFitter(MixtureSpace):
             )
             # A row with nothing uncorrelated must still be able to leave the component.
             extra = np.where(own > 1e-9, own * excess, np.maximum(excess, 0) / covariance.quoted.diagonal[0])
-            likelihood = Likelihood(self.problem, extra=extra)
+            likelihood = Likelihood(self.model, extra=extra)
             with np.errstate(all="ignore"):
-                roots.append(likelihood.evaluate(theta[None], likelihood.unstrained(1))[0].spread()[0])
+                roots.append(likelihood.evaluate(theta[None], likelihood.uninflated(1))[0].spread()[0])
         return np.array(roots)
 
     def chi2(self, mixture: Mixture) -> float:

@@ -12,7 +12,7 @@ from stavetool.likelihood.distributions import log_sum_exp
 from stavetool.mixture.space import Mixture, MixtureSpace
 from stavetool.table import Floats
 
-LANE_BUDGET = 150_000
+BATCH_BUDGET = 150_000
 
 
 class MixtureStarts:
@@ -37,8 +37,8 @@ class MixtureStarts:
         if space.linear:
             return self._step(np.zeros((len(weights), len(every))), weights, every)[1]
         # No step leads from a falling exp(-x/k) to a rising one, so each fit also starts from the other sign.
-        mirror = np.where(space.problem.linear_parameters, 1, -1) * space.fit.theta
-        mirror = np.clip(mirror, space.problem.lower, space.problem.upper)
+        mirror = np.where(space.model.linear_parameters, 1, -1) * space.fit.theta
+        mirror = np.clip(mirror, space.model.lower, space.model.upper)
         offsets = trial = space.offsets_of(np.vstack([space.fit.theta, mirror])).repeat(len(weights), 0)
         weights, least = np.vstack([weights, weights]), np.full(len(trial), np.inf)
         for _ in range(14):
@@ -54,27 +54,29 @@ class MixtureStarts:
     @cached_property
     def _candidates(self) -> tuple[Floats, Floats]:
         """Offsets where a component might lie, and each one's log densities."""
-        problem, most = self.space.problem, int(np.clip(10 * LANE_BUDGET / self.space.rows, 16, 200))
-        if problem.model is None and len(problem.names) == 1:
-            values = np.unique(problem.inward(problem.table.values))
+        model, most = self.space.model, int(np.clip(10 * BATCH_BUDGET / self.space.rows, 16, 200))
+        if model.table.is_average and len(model.names) == 1:
+            values = np.unique(model.inward(model.table.values[:, None]))
             extremes = np.concatenate([values[:4], values[-4:], values[starts.spaced(len(values), most)]])
             offsets = self.space.offsets_of(np.unique(extremes)[:, None])
         else:
-            residuals = starts.linearised(problem, self.space.fit.theta[0])[0][: self.space.rows]
+            residuals = starts.linearised(self.space.likelihood, self.space.fit)[0][: self.space.rows]
             ranks = residuals.argsort().argsort() / self.space.rows
-            groups = np.array(problem.table.groups)
+            groups = np.array(model.table.groups)
             subsets = [ranks < cut for cut in (0.15, 0.3, 0.5, 0.7, 0.85)]
             subsets += [groups == group for group in np.unique(groups)[: most // 4]]
             masks = np.array(subsets, dtype=float)
             masks = np.vstack([masks, 1 - masks])
-            theta = starts.through_measurements(problem, self.space.fit, most // 2)
-            if problem.curved:  # a straight step would miss the rows that the curve should pass through
-                chosen = np.zeros((most, len(problem.covariance)))
-                rows = starts.subsets(problem, most)
+            theta = starts.through_measurements(self.space.likelihood, self.space.fit, most // 2)
+            if model.curved:  # a straight step would miss the rows that the curve should pass through
+                chosen = np.zeros((most, len(model.covariance)))
+                rows = starts.subsets(model, most)
                 chosen[np.arange(len(rows))[:, None], rows] = 1
                 masks = np.vstack([masks, chosen[: len(rows), : self.space.rows]])
             else:
-                theta = np.vstack([theta, starts.through_subsets(problem, self.space.fit, most)])
+                theta = np.vstack(
+                    [theta, starts.through_subsets(self.space.likelihood, self.space.fit, most)]
+                )
             offsets = np.vstack([self._subset_fits(masks), self.space.offsets_of(theta)])
         offsets = self.space.within_bounds(np.column_stack([offsets[:, 0], np.nan_to_num(offsets)]))[:, 1:]
         densities = self.space.log_densities(offsets)
@@ -85,14 +87,14 @@ class MixtureStarts:
     def after(self, previous: Mixture) -> Floats:
         """States with one component more than `previous`."""
         count, (offsets, densities) = len(previous.weights) + 1, self._candidates
-        lanes = int(np.clip(LANE_BUDGET / (self.space.work * count * len(self.space.basis)), 4, 24))
+        walkers = int(np.clip(BATCH_BUDGET / (self.space.work * count * len(self.space.basis)), 4, 24))
         old = self.space.state_of(previous)
         density = log_sum_exp(old[:, :1] + self.space.log_densities(old[:, 1:]), axis=0)
         # The last mixture with a new component, weighted by the measurements that would prefer it.
         weight = np.clip((densities > density).mean(1), 0.5 / self.space.rows, 1 / count)[:, None]
         merit = np.logaddexp(np.log1p(-weight) + density, np.log(weight) + densities).sum(1)
         order = np.argsort(-merit)
-        order = np.union1d(order[: lanes // 2], order[starts.spaced(len(order), lanes // 2)])
+        order = np.union1d(order[: walkers // 2], order[starts.spaced(len(order), walkers // 2)])
         added = np.concatenate(
             [old[None].repeat(len(order), 0), np.hstack([np.log(weight), offsets])[order, None]], 1
         )
@@ -113,9 +115,9 @@ class MixtureStarts:
                 -1, count
             )
         else:
-            draws = int(np.clip(10 * LANE_BUDGET / (self.space.rows * count), 4, 300))
+            draws = int(np.clip(10 * BATCH_BUDGET / (self.space.rows * count), 4, 300))
             choices = np.random.default_rng(starts.SEED).integers(len(offsets), size=(draws, count))
-        if len(choices) > lanes:
-            choices = choices[np.argsort(-log_sum_exp(densities[choices], axis=1).sum(1))[:lanes]]
+        if len(choices) > walkers:
+            choices = choices[np.argsort(-log_sum_exp(densities[choices], axis=1).sum(1))[:walkers]]
         fresh = np.concatenate([np.full((*choices.shape, 1), -math.log(count)), offsets[choices]], axis=2)
-        return self.space.within_bounds(np.concatenate([added, split[:lanes], fresh]))
+        return self.space.within_bounds(np.concatenate([added, split[:walkers], fresh]))

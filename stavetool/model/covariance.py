@@ -78,12 +78,15 @@ class Covariance:
     """Parts are numbered from 0. An effect whose part is `len(nu)` is known exactly."""
 
     fixed: Floats  # each row's exactly known, uncorrelated variance
+    fixed_skew: Floats  # a variance is (p² + m²)/2 of the upper and lower error, and its skew is (p² − m²)/2
     own_rows: Indices  # the uncertain uncorrelated effects
     own_variance: Floats
+    own_skew: Floats
     own_parts: Indices
     panels: tuple[Panel, ...]
     nu: Floats  # per part
-    rank: Floats  # per part: M
+    rank: Floats  # per part: the number of its effects
+    measured: Floats  # per part: M, the number of those that the data can measure
     origins: tuple[str, ...]  # per part: its source
     blocks: Indices  # per row: the lowest row of its connected block
     indefinite: tuple[str, ...] = ()  # sources whose correlation matrix has a negative eigenvalue
@@ -159,6 +162,26 @@ class Covariance:
         trivial = self.by_part.trivial and len(self.own_parts) == len(self.nu)
         own = self.own_variance * (scales if trivial else scales[:, self.own_parts])
         return self.fixed + self._by_row(own)
+
+    def skew(self, scales: Floats | None = None) -> Floats:
+        """The skew of that term."""
+        own = self.own_skew[None] if scales is None else self.own_skew * scales[:, self.own_parts]
+        return self.fixed_skew + self._by_row(own)
+
+    @cached_property
+    def skewed(self) -> Flags:
+        """The rows with an uncorrelated error whose sides differ."""
+        skewed = self.fixed_skew != 0
+        skewed[self.own_rows[self.own_skew != 0]] = True
+        return np.asarray(skewed)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """Each row's whole variance, as quoted."""
+        diagonal = self.uncorrelated()[0]
+        for panel in self.panels:
+            diagonal[panel.rows] += np.vecdot(panel.columns, panel.columns)
+        return np.asarray(diagonal)
 
     def project(self, vectors: Floats) -> Floats:
         """Rᵀ z: (batch, row) → (batch, effect)."""

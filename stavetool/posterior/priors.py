@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from stavetool.errors import Diagnostic, InputError
-from stavetool.model.model import Problem
+from stavetool.model.model import Model
+from stavetool.model.references import with_references
 from stavetool.table import Floats, Parameter, Reference, Table
 
 
@@ -37,34 +38,34 @@ def within_priors(table: Table) -> Table:
     return replace(table, parameters=tuple(map(_restricted, table.parameters)))
 
 
-def with_priors(problem: Problem) -> Problem:
-    """The problem with its priors as bounds and last rows. A log-uniform one's gentle slope is left out."""
-    table, rows = within_priors(problem.table), []
+def with_priors(model: Model) -> Model:
+    """The model with its priors as bounds and last rows. A log-uniform one's gentle slope is left out."""
+    table, rows = within_priors(model.table), []
     for parameter in table.free_parameters:
         if parameter.prior.kind == "normal":
             rows.append(_rough_pull(parameter))
         elif parameter.prior.kind == "exponential":  # the far flank of a wide Gaussian
             tau = parameter.prior.arguments[0]
             rows.append(Reference("prior", -1e4 * tau, 100 * tau, parameter.name))
-    return Problem(table, problem.asymmetric, (*problem.references, *rows))
+    return Model(with_references(table, rows) if rows else table, model.asymmetric, like=model)
 
 
 class Priors:
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        table = within_priors(problem.table)
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        table = within_priors(model.table)
         self.parameters = table.free_parameters
         self.proper = [
             i for i, p in enumerate(self.parameters) if p.prior.kind != "flat" or math.isfinite(p.max - p.min)
         ]
         pulls = tuple(_rough_pull(self.parameters[index]) for index in self.proper)
-        # What the modes are sought in. It has the same units as `problem`.
-        self.guide = Problem(table, problem.asymmetric, pulls) if pulls else problem
+        # What the modes are sought in. It has the same units as `model`.
+        self.guide = Model(with_references(table, pulls), model.asymmetric, like=model) if pulls else model
 
     def log_density(self, theta: Floats) -> Floats:
         density = np.zeros(len(theta))
         for index in self.proper:
-            prior, value = self.parameters[index].prior, self.problem.outward(theta)[:, index]
+            prior, value = self.parameters[index].prior, self.model.outward(theta)[:, index]
             if prior.kind == "normal":
                 density -= ((value - prior.arguments[0]) / prior.arguments[1]) ** 2 / 2
             elif prior.kind == "exponential":
@@ -89,5 +90,5 @@ class Priors:
         else:
             values = rng.uniform(parameter.min, parameter.max, count)
         redrawn = theta.copy()
-        redrawn[:, index] = (values - self.problem.origin[index]) / self.problem.unit[index]
+        redrawn[:, index] = (values - self.model.origin[index]) / self.model.unit[index]
         return redrawn

@@ -12,9 +12,11 @@ import numpy as np
 from stavetool.fit.minimiser import descend
 from stavetool.fit.starts import linearised, spaced
 from stavetool.likelihood.distributions import log_sum_exp
-from stavetool.likelihood.objective import Likelihood, Points
+from stavetool.likelihood.gamma_variance import GammaVariance
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points
 from stavetool.model.covariance import Covariance, Precision
-from stavetool.model.model import Problem
+from stavetool.model.model import Model
 from stavetool.posterior.priors import Priors
 from stavetool.table import Floats
 
@@ -41,12 +43,12 @@ def _next_scales(
     )
 
 
-def predictive_pulls(problem: Problem, theta: Floats, row: int, seed: int) -> Floats:
+def predictive_pulls(model: Model, theta: Floats, row: int, seed: int) -> Floats:
     """For each draw, the pull of a row that the draws have not seen, at variances drawn given the others."""
-    covariance, rng = problem.covariance, np.random.default_rng(seed)
+    covariance, rng = model.covariance, np.random.default_rng(seed)
     sweeps = 12 if (covariance.blocks == covariance.blocks[row]).sum() > 1 else 0
     theta = theta[spaced(len(theta), max(int(3e7 / covariance.cost / (1 + sweeps)), 100))]
-    residuals = problem.residual_values(theta)
+    residuals = Likelihood(model).residual_values(theta)
     unit = np.tile(np.eye(1, len(covariance), row), (len(theta), 1, 1))
     scales = np.minimum(covariance.nu / rng.chisquare(covariance.nu, (len(theta), len(covariance.nu))), 1e12)
     for sweep in range(sweeps + 1):
@@ -86,12 +88,13 @@ class Chains:
     """
 
     def __init__(
-        self, problem: Problem, priors: Priors, guide: Likelihood, modes: Points, widths: Floats, seed: int
+        self, model: Model, priors: Priors, guide: Likelihood, modes: Points, widths: Floats, seed: int
     ) -> None:
-        self.problem, self.priors, self.guide = problem, priors, guide
+        self.model, self.priors, self.guide = model, priors, guide
+        self.plain = Likelihood(model)
         self.rng = np.random.default_rng(seed)
         self.count = int(np.clip(4e5 / guide.cost, 32, 128)) // 16 * 16
-        self.parts = Likelihood(problem, uncertain=True).parts
+        self.parts = GammaVariance(model.covariance) if len(model.covariance.nu) else None
         self.student = self.parts is not None and self.parts.exact and not self.parts.any_known
         self.latent = self.parts is not None and not self.student
         modes = replace(modes, root=_with_rows(modes.root, np.diag(1 / widths)))
@@ -106,13 +109,13 @@ class Chains:
         self.pace = 1.0  # how often the independent proposals were taken
 
         home = np.arange(self.count) % len(means)
-        self.log_scales = np.log1p(self.modes.strain)
+        self.log_scales = np.log1p(self.modes.inflation)
         self.scales = np.exp(self.log_scales[home]) if self.latent else None
-        self.precision = problem.covariance.inverse(self.scales)
+        self.precision = model.covariance.inverse(self.scales)
         self.offsets = means[home]
         with np.errstate(all="ignore"):
             self.height = self._height(self.offsets, self.precision)
-        residuals, jacobian = linearised(problem, self.centre)
+        residuals, jacobian = linearised(self.plain, modes)
         self.linear = np.vstack([residuals, self.basis @ jacobian])
 
     def theta(self, offsets: Floats) -> Floats:
@@ -121,7 +124,7 @@ class Chains:
     def _height(self, offsets: Floats, precision: Precision) -> Floats:
         """The log posterior at fixed variances."""
         theta = self.theta(offsets)
-        residuals = self.problem.residual_values(theta)
+        residuals = self.plain.residual_values(theta)
         if self.student:
             assert self.parts is not None
             squares = residuals * residuals
@@ -159,8 +162,8 @@ class Chains:
     def _variance_moves(self) -> None:
         """Draw the variances given the parameters, then the parameters from their fit at those variances."""
         assert self.scales is not None
-        covariance, rng = self.problem.covariance, self.rng
-        residuals = self.problem.residual_values(self.theta(self.offsets))
+        covariance, rng = self.model.covariance, self.rng
+        residuals = self.plain.residual_values(self.theta(self.offsets))
         self.scales = _next_scales(covariance, rng, residuals, self.scales, self.precision)
         self.precision = covariance.inverse(self.scales)
         self.height = self._height(self.offsets, self.precision)
@@ -180,7 +183,7 @@ class Chains:
     def _jump(self) -> None:
         """Carry parameters and variances from one mode to another, which single steps would never reach."""
         assert self.scales is not None
-        covariance, means = self.problem.covariance, self.peaks[1]
+        covariance, means = self.model.covariance, self.peaks[1]
         origin = self.rng.integers(len(means), size=self.count)
         target = (origin + self.rng.integers(1, len(means), size=self.count)) % len(means)
         offsets = self.offsets + means[target] - means[origin]
@@ -227,7 +230,7 @@ class Chains:
         shapes.append(
             (np.array([0.9, 0.04]), draws.mean(0)[None].repeat(2, 0), np.array([0.95 * root, 6 * root]))
         )
-        if self.pace < 0.5 and self.problem.curved:  # a curved valley: pave it
+        if self.pace < 0.5 and self.model.curved:  # a curved valley: pave it
             points = descend(self.guide, self.theta(self.rng.choice(draws, 48)), iterations=1)
             points = points[np.isfinite(points.q)]
             local = _with_rows(points.root @ self.basis.T, math.sqrt(30) * np.linalg.inv(root))

@@ -5,29 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from stavetool.combiners import Inference, combine, find
-from stavetool.combiners.protocol import correlation_of
+from stavetool.combiners import Workspace, find, run
+from stavetool.combiners.inference import correlation_of
 from stavetool.errors import FitError, InputError, StaveError
-from stavetool.model.model import problem_for
 from stavetool.options import Options
-from stavetool.results import Analysis, Listing, Result
+from stavetool.results import Analysis, Listing
 from stavetool.studies import comparisons
 from stavetool.studies.findings import assumptions, findings
 from stavetool.studies.residuals import Residuals
 from stavetool.table import MAX_BLOCK, Table
 
 
-def _inference(result: Result, table: Table, options: Options) -> Inference:
-    found = result.inference
-    return (
-        found
-        if isinstance(found, Inference)
-        else Inference.of(problem_for(table, options.asymmetric), options, result)
-    )
-
-
 def _most_correlated(fit: Residuals) -> tuple[int, int] | None:
-    strength = np.triu(np.abs(correlation_of(fit.spread)) + 1, 1)
+    strength = np.triu(np.abs(correlation_of(fit.spread[: fit.model.count])) + 1, 1)
     first, second = divmod(int(strength.argmax()), len(strength))
     return (first, second) if len(strength) > 1 else None
 
@@ -40,10 +30,10 @@ def analyse(
     options, included = replace(options, r=None, exclude=()), table.included
     if options.predict and table.model is None:
         raise table.refusal("--predict needs a model; add one to the file, or give --model")
-    results, failures, refusal = {}, {}, None
+    work, results, failures, refusal = Workspace(included, options), {}, {}, None
     for method in methods:
         try:
-            results[method] = combine(included, method, options)
+            results[method] = run(work, method)
         except FitError as error:
             failures[method] = error.diagnostics[0].message
         except InputError as error:  # perhaps by this method alone, as bayes refuses an improper posterior
@@ -53,7 +43,7 @@ def analyse(
     analysis = Analysis(
         table,
         replace(given, progress=Options().progress),
-        {method: replace(result, inference=None) for method, result in results.items()},
+        results,
         failures,
         np.full(len(table), np.nan),
         findings=(),
@@ -64,13 +54,13 @@ def analyse(
     )
     compared = table.reference or table.excluded.any() or options.predict or figures
     inferences = {
-        method: _inference(result, included, options) for method, result in results.items() if compared
+        method: result.inference for method, result in results.items() if compared and result.inference
     }
     listings: list[Listing] = list(comparisons.comparisons(table, inferences)) if inferences else []
     if options.predict and inferences:
         listings.append(comparisons.predictions(options.predict, inferences))
 
-    fit = _least_squares(included, options) if results else None
+    fit = _least_squares(work) if results else None
     if fit:
         from stavetool.studies import details as explained
 
@@ -97,9 +87,9 @@ def analyse(
     return replace(analysis, listings=tuple(listings))
 
 
-def _least_squares(table: Table, options: Options) -> Residuals | None:
+def _least_squares(work: Workspace) -> Residuals | None:
     """None where another method succeeded but χ² cannot, as when only priors determine a parameter."""
     try:
-        return Residuals(table, options.asymmetric)
+        return Residuals(work.least_squares)
     except StaveError:
         return None

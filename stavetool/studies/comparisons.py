@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from stavetool.combiners import Inference
+from stavetool.combiners.inference import nearest_piece
 from stavetool.combiners.profiled import Profiled
-from stavetool.combiners.protocol import nearest_piece
 from stavetool.errors import StaveError
-from stavetool.fit.search import least_squares
-from stavetool.fit.starts import linearised
-from stavetool.likelihood.objective import norms
-from stavetool.model.model import Problem
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import norms
+from stavetool.model.model import Model
+from stavetool.model.references import with_references
 from stavetool.options import Options
 from stavetool.results import Column, Estimate, Listing
 from stavetool.studies.residuals import Residuals
@@ -26,27 +26,32 @@ def _comparable(table: Table) -> Indices:
     """The excluded rows that the fit says something about."""
     known = {parameter.name for parameter in table.included.parameters}
     return np.array(
-        [r for r in np.flatnonzero(table.excluded) if table.model or table.quantities[r] in known], np.intp
+        [
+            r
+            for r in np.flatnonzero(table.excluded)
+            if not table.quantities[r] or table.quantities[r] in known
+        ],
+        np.intp,
     )
 
 
-def _with_rows(table: Table, rows: Indices, inference: Inference) -> Problem:
-    """The fitted problem with excluded rows after its measurements."""
+def _with_rows(table: Table, rows: Indices, inference: Inference) -> Model:
+    """The fitted model with excluded rows after its measurements."""
     wider = table.take(np.append(np.flatnonzero(~table.excluded), rows))
-    problem = inference.problem
-    if problem.table.fitted is not None:
-        bare = Problem(_uncorrelated(wider), problem.asymmetric)
+    model = inference.model
+    if model.table.fitted is not None:
+        bare = Model(_uncorrelated(wider), model.asymmetric)
         wider = replace(
-            wider, fitted=bare.predictions(bare.inward(problem.outward(inference.weights @ inference.means)))
+            wider, fitted=bare.predictions(bare.inward(model.outward(inference.weights @ inference.means)))
         )
-    return Problem(wider, problem.asymmetric)
+    return Model(wider, model.asymmetric)
 
 
 def _uncorrelated(table: Table) -> Table:
     return replace(table, sources=tuple(replace(source, blocks=()) for source in table.sources))
 
 
-def _signed_tension(inference: Inference, wider: Problem, row: int) -> float:
+def _signed_tension(inference: Inference, wider: Model, row: int) -> float:
     """Positive where the row lies above the result."""
     return math.copysign(inference.tension(wider, row), -np.median(inference.surprises(wider, row)[0]))
 
@@ -73,15 +78,16 @@ def pulls(table: Table, fit: Residuals) -> Floats:
     result = np.full(len(table), np.nan)
     result[~table.excluded] = fit.pulls
     rows = _comparable(table)
-    chi2 = Inference(fit.problem, Options(), {}, (np.ones(1), fit.theta[None], fit.spread[None]))
-    if fit.problem.bounded and len(rows):
-        chi2 = Profiled(*least_squares(fit.problem), Options(), 1.0)
-    if table.correlated or fit.problem.bounded:
+    chi2 = Inference(fit.model, Options(), {}, (np.ones(1), fit.theta[None], fit.spread[None]))
+    if fit.model.bounded and len(rows):
+        chi2 = Profiled(fit.fit, Options(), 1.0)
+    if table.correlated or fit.model.bounded:
         result[rows[:MOST_COMPARED]] = [_row_tension(table, row, chi2) for row in rows[:MOST_COMPARED]]
     elif len(rows):
         wider = _with_rows(table, rows, chi2)
-        residuals, jacobian = linearised(wider, wider.inward(fit.problem.outward(fit.theta)))
-        errors = np.hypot(1, norms(jacobian.T * (fit.problem.unit / wider.unit) @ fit.spread))
+        found = Likelihood(wider).residuals(chi2.carried_to(wider), np.zeros((1, 0)))
+        residuals, jacobian = found.values[0], found.jacobian[0]
+        errors = np.hypot(1, norms(jacobian.T * (fit.model.unit / wider.unit) @ fit.spread))
         result[rows] = (-residuals / errors)[fit.rows : fit.rows + len(rows)]
     return result
 
@@ -92,16 +98,18 @@ def comparisons(table: Table, inferences: Mapping[str, Inference]) -> Iterator[L
     note = "The difference from each method's result in sigmas, positive above it."
     reference = table.reference
     if isinstance(reference, Reference) and all(
-        reference.parameter in inference.problem.names for inference in inferences.values()
+        reference.parameter in inference.estimates for inference in inferences.values()
     ):
         tensions = []
         for inference in inferences.values():
-            problem, estimate = inference.problem, inference.estimates[reference.parameter]
-            wider = Problem(problem.table, problem.asymmetric, (_facing(reference, estimate),))
+            model, estimate = inference.model, inference.estimates[reference.parameter]
+            wider = Model(
+                with_references(model.table, [_facing(reference, estimate)]), model.asymmetric, like=model
+            )
             low, high = inference.range_of(reference.parameter)
             possible = low <= reference.value <= high or any(reference.sides)
             try:
-                row = len(wider.covariance) - 1
+                row = len(model.table)
                 tensions.append(_signed_tension(inference, wider, row) if possible else math.nan)
             except StaveError:
                 tensions.append(math.nan)

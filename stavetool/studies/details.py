@@ -36,7 +36,9 @@ def impacts(fit: Residuals, options: Options) -> Listing:
     """The error from each source, largest first."""
     shares = {source.name: fit.variance_shares(source) for source in fit.table.sources}
     controlled = [p.name for p in fit.table.free_parameters if p.constraint]
-    for name, response in zip(controlled, fit.responses[:, fit.rows :].T, strict=True):
+    for name, response in zip(
+        controlled, fit.responses[:, fit.rows : fit.model.symmetrised.rows].T, strict=True
+    ):
         shares[f"constraint on {name}"] = (response / fit.errors) ** 2
     rows = [
         (
@@ -44,7 +46,7 @@ def impacts(fit: Residuals, options: Options) -> Listing:
             name,
             float(np.sign(share[index]) * np.sqrt(abs(share[index])) * fit.errors[index] * options.sigmas),
         )
-        for index, name in enumerate(fit.problem.names)
+        for index, name in enumerate(fit.model.names)
         for source, share in sorted(shares.items(), key=lambda item: -item[1][index])
     ]
     note = "The parts add in quadrature."
@@ -56,16 +58,18 @@ def impacts(fit: Residuals, options: Options) -> Listing:
 
 
 def _breakdown(fit: Residuals, options: Options) -> Listing:
-    shares = {kind: np.zeros(len(fit.theta)) for kind in ("stat", "sys", "error")}
+    shares = {kind: np.zeros(fit.model.count) for kind in ("stat", "sys", "error")}
     for source in fit.table.sources:
         shares[source.name if source.name in shares else "sys"] += fit.variance_shares(source)
-    shares["constraints"] = ((fit.responses[:, fit.rows :] / fit.errors[:, None]) ** 2).sum(1)
+    shares["constraints"] = (
+        (fit.responses[:, fit.rows : fit.model.symmetrised.rows] / fit.errors[:, None]) ** 2
+    ).sum(1)
     shares = {kind: share for kind, share in shares.items() if share.any()} | {
-        "total": np.ones(len(fit.theta))
+        "total": np.ones(fit.model.count)
     }
     errors = np.sqrt(np.maximum(list(shares.values()), 0)) * fit.errors * options.sigmas
     columns = (PARAMETER, *(Column(kind, "unsplit" if kind == "error" else kind, "size") for kind in shares))
-    rows = [(name, *row) for name, row in zip(fit.problem.names, errors.T.tolist(), strict=True)]
+    rows = [(name, *row) for name, row in zip(fit.model.names, errors.T.tolist(), strict=True)]
     note = (
         f"The total is the Gaussian error at {level_text(options.cl)} ({options.sigmas:.3g}σ). Unlike "
         "a result's interval, it is symmetric, ignores bounds, and takes the errors as quoted."
@@ -75,8 +79,8 @@ def _breakdown(fit: Residuals, options: Options) -> Listing:
 
 def _weights(fit: Residuals) -> Listing:
     table = fit.table
-    if table.model is None:
-        own = np.where(fit.problem.measured >= 0, fit.weights[fit.problem.measured, np.arange(fit.rows)], 0)
+    if table.is_average:
+        own = (fit.weights * np.equal.outer(fit.model.names, table.quantities)).sum(0)
         title, note = "weight", "Each input's weight in the chi2 average of its own quantity."
     else:
         own = np.vecdot(fit.levers.T, fit.solved_levers.T)[: fit.rows]
@@ -103,7 +107,7 @@ def _rerun(table: Table, method: str, options: Options) -> Result | None:
 
 def _subset(fit: Residuals, rows: Indices) -> Table:
     """Some of the measurements, with the fit to all of them as the start."""
-    best = dict(zip(fit.problem.names, fit.problem.outward(fit.theta).tolist(), strict=True))
+    best = dict(zip(fit.model.names, fit.model.outward(fit.theta).tolist(), strict=True))
     table = fit.table.take(rows)
     return replace(table, parameters=tuple(replace(p, start=best.get(p.name)) for p in table.parameters))
 
@@ -122,7 +126,7 @@ def _without(
     others = [m for m in results if m != "chi2" and find(m).quick and fit.rows <= RERUN_ALL_METHODS]
     quick = replace(options, interval="asymptotic", progress=Options().progress)
     centre = dict(
-        zip(fit.problem.names, zip(fit.problem.outward(fit.theta), fit.errors, strict=True), strict=True)
+        zip(fit.model.names, zip(fit.model.outward(fit.theta), fit.errors, strict=True), strict=True)
     )
     rows = []
     for done, (label, left_out) in enumerate(sets):
@@ -132,7 +136,8 @@ def _without(
         rest = _subset(fit, np.setdiff1d(np.arange(fit.rows), left_out))
         if result := _rerun(rest, "chi2", quick):
             name = max(
-                result.parameters, key=lambda n: abs(result.parameters[n].value - centre[n][0]) / centre[n][1]
+                result.parameters.keys() & centre.keys(),
+                key=lambda n: abs(result.parameters[n].value - centre[n][0]) / centre[n][1],
             )
             reruns = [_rerun(rest, method, quick) for method in others]
             shifts = [
@@ -191,7 +196,7 @@ def _pairs(fit: Residuals) -> Listing:
     high, low = np.nonzero((subject[:, None] == subject) & (table.values[rows][:, None] > table.values[rows]))
     plus, minus = (errors[rows] for errors in table.errors())
     scale = np.hypot(minus[high], plus[low])
-    sizes, rho = fit.problem.errors[rows], fit.correlation(rows)[high, low]
+    sizes, rho = fit.model.errors[rows], fit.correlation(rows)[high, low]
     # A shared error cancels whole, whichever of its sides the two rows turn to each other.
     overlap = 2 * rho * (sizes[high] / scale) * (sizes[low] / scale)
     overlap = np.where(overlap < 1, overlap, 2 * rho * (minus[high] / scale) * (plus[low] / scale))
@@ -233,8 +238,8 @@ def _correlations(fit: Residuals) -> Listing:
 
 def details(fit: Residuals, results: Mapping[str, Result], options: Options) -> list[Listing]:
     options = replace(options, tolerance=1.0)
-    most = int(np.clip(3e5 / fit.problem.covariance.cost, 10, 300))
-    order = np.argsort(-fit.reliefs[: fit.rows].round(9), kind="stable")[:most]
+    most = int(np.clip(3e5 / fit.model.covariance.cost, 10, 300))
+    order = np.argsort(-fit.chi2_drops[: fit.rows].round(9), kind="stable")[:most]
     alone = _without(
         fit,
         "measurement",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from stavetool.likelihood.distributions import goodness
-from stavetool.model.effects import decompose
+from stavetool.model.nuisances import decompose
 from stavetool.results import Result
 from stavetool.studies.residuals import Residuals
 from stavetool.table import Parameter, Source, Table
@@ -23,14 +23,14 @@ def _figure(number: float) -> str:
 
 
 def _driver(fit: Residuals) -> Iterator[str]:
-    if fit.problem.dof < 2:
+    if fit.model.dof < 2:
         return
-    worst, second = np.argsort(-fit.reliefs, kind="stable")[:2]
-    rest = goodness(fit.chi2 - fit.reliefs[worst], fit.problem.dof - 1).significance or 0.0
+    worst, second = np.argsort(-fit.chi2_drops[: fit.model.symmetrised.rows], kind="stable")[:2]
+    rest = goodness(fit.chi2 - fit.chi2_drops[worst], fit.model.dof - 1).significance or 0.0
     controls = [f"the constraint on {p.name}" for p in fit.table.free_parameters if p.constraint]
     labels, whole = [*fit.table.distinct_labels, *controls], fit.gof.significance or 0.0
     culprit = labels[worst] if worst < fit.rows else f"T{labels[worst][1:]}"
-    rival = goodness(fit.chi2 - fit.reliefs[second], fit.problem.dof - 1).significance or 0.0
+    rival = goodness(fit.chi2 - fit.chi2_drops[second], fit.model.dof - 1).significance or 0.0
     if rest < TENSION and rival < TENSION:
         yield f"Without either {labels[worst]} or {labels[second]} the rest would agree."
     elif rest < TENSION:
@@ -55,13 +55,15 @@ def _agreement(fit: Residuals) -> Iterator[str]:
         parties = ["The data", "one curve"] if curve else ["The inputs"]
         parties += [f"the constraint on {p.name}" for p in fit.table.free_parameters if p.constraint]
         parties += [
-            f"the bound on {name}" for name, held in zip(fit.problem.names, fit.pinned, strict=True) if held
+            f"the bound on {name}"
+            for name, held in zip(fit.model.names, fit.pinned[: fit.model.count], strict=True)
+            if held
         ]
         subject = _listed(parties)
         sigmas = _figure(gof.significance)
         yield f"{subject} disagree at {sigmas} sigma with the errors as quoted ({figures})."
         yield from _driver(fit)
-    elif gof.p_value > 0.995 and fit.problem.dof > 2:
+    elif gof.p_value > 0.995 and fit.model.dof > 2:
         yield f"The data scatter far less than their errors ({figures}): a correlation may be missing."
     else:
         yield f"{'The curve describes the data' if curve else 'The inputs agree'} ({figures})."
@@ -92,11 +94,11 @@ def _missed_components(results: Mapping[str, Result]) -> Iterator[str]:
 
 
 def _negative_weights(fit: Residuals) -> Iterator[str]:
-    if fit.table.model is not None or len(fit.theta) > 1:
+    if not fit.table.is_average or fit.model.count > 1:
         return
     negative = [fit.table.distinct_labels[row] for row in np.flatnonzero(fit.weights[0] < -0.005)]
     if negative:
-        outside = not fit.table.values.min() <= fit.problem.outward(fit.theta)[0] <= fit.table.values.max()
+        outside = not fit.table.values.min() <= fit.model.outward(fit.theta)[0] <= fit.table.values.max()
         yield (
             f"{_listed(negative)} {'have negative weights' if len(negative) > 1 else 'has a negative weight'}"
             f"{', which puts the average outside the inputs' * outside}. That is no fault: "
@@ -141,7 +143,7 @@ def assumptions(table: Table) -> tuple[str, ...]:
         size = f"{given[0]:g}" if given.min() == given.max() else f"{given.min():g} to {given.max():g}"
         names = [_named(source) for source in table.sources if source.r.any()]
         sentences[0] += f" r = {size} applies to {_listed(names)}, and only gvm and bayes use it."
-    if indefinite := decompose(table).indefinite:
+    if indefinite := decompose(table).cutter.indefinite:
         sentences.append(
             f"The correlations of {_listed(indefinite)} have negative eigenvalues "
             "and are used as given; the total is valid."

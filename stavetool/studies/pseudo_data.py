@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from stavetool.combiners.profiled import fit_chi2
-from stavetool.likelihood.objective import norms
+from stavetool.fit.self_consistency import best_fit
+from stavetool.likelihood.points import norms
+from stavetool.likelihood.residuals import WorkingErrors
 from stavetool.model.effects import SINGULAR, SMALLEST_R
-from stavetool.model.model import Problem
+from stavetool.model.model import Model
 from stavetool.table import Block, Floats, Source, Table
 
 
@@ -48,10 +49,12 @@ class PseudoData:
     """
 
     def __init__(self, table: Table, asymmetric: str, uncertain: bool, shifts: Floats) -> None:
-        likelihood, minima = fit_chi2(table, asymmetric)
-        fit, theta = likelihood.problem, minima.theta[0]
+        found = best_fit(Model(table, asymmetric))
+        fit, theta, minima = found.model, found.theta, found.minima
         self.truth = dict(zip(fit.names, fit.outward(theta).tolist(), strict=True))
-        self.errors = dict(zip(fit.names, (norms(minima[:1].spread()[0]) * fit.unit).tolist(), strict=True))
+        self.errors = dict(
+            zip(fit.names, (norms(minima[:1].spread()[0, : fit.count]) * fit.unit).tolist(), strict=True)
+        )
         self.table = replace(
             table,
             values=fit.predictions(theta),
@@ -60,7 +63,7 @@ class PseudoData:
             else table.sources,
             parameters=tuple(replace(p, start=self.truth.get(p.name)) for p in table.parameters),
         )
-        self.problem, self.uncertain, self.shifts = Problem(self.table, asymmetric), uncertain, shifts
+        self.model, self.uncertain, self.shifts = Model(self.table, asymmetric).symmetrised, uncertain, shifts
 
     def _requoted(self, rng: np.random.Generator, source: Source) -> Source:
         factors = _error_factors(rng, source.r)
@@ -72,11 +75,13 @@ class PseudoData:
         return source.scaled(factors)
 
     def draw(self, rng: np.random.Generator) -> Table:
-        table, problem, rows = self.table, self.problem, len(self.table)
-        residuals = problem.covariance.spread(rng.standard_normal((1, len(problem.covariance.effect_parts))))[
-            0
-        ]
-        values = table.values - problem.errors * problem.asymmetry.distance_at(residuals[:rows] - self.shifts)
+        table, model, rows = self.table, self.model, len(self.table)
+        residuals = model.covariance.spread(rng.standard_normal((1, len(model.covariance.effect_parts))))[0]
+        distances = residuals[:rows] - self.shifts
+        if model.skewed:
+            working = WorkingErrors(model, None)
+            distances[working.rows] = working.quoted[0].distance_at(distances[working.rows])[0]
+        values = table.values - model.errors * distances
         parameters, controls = [], iter(residuals[rows:].tolist())
         for parameter in table.parameters:
             if (control := parameter.constraint) and parameter.fixed is None:

@@ -4,32 +4,32 @@ from functools import cached_property
 
 import numpy as np
 
-from stavetool.combiners.profiled import fit_chi2
-from stavetool.fit.starts import linearised
+from stavetool.fit.linearisation import Linearisation
+from stavetool.fit.search import Fit
 from stavetool.likelihood.distributions import goodness
-from stavetool.likelihood.objective import norms
+from stavetool.likelihood.points import norms
 from stavetool.model.effects import source_sizes
-from stavetool.table import Floats, Indices, Source, Table
+from stavetool.table import Floats, Indices, Source
 
 
 class Residuals:
-    """The fit linearised at its minimum. Arrays run over the measurements, in units of their errors."""
+    """The fit linearised at its minimum. Arrays run over the model's rows, in units of their errors."""
 
-    def __init__(self, table: Table, asymmetric: str) -> None:
-        likelihood, minima = fit_chi2(table, asymmetric)
-        self.problem, self.table, self.rows = likelihood.problem, likelihood.problem.table, len(table)
-        self.theta, self.spread = minima.theta[0], minima[:1].spread()[0]
-        self.gof = goodness(minima.q[0], self.problem.dof)
-        self.chi2, self.precision = float(minima.q[0]), self.problem.covariance.quoted
-        residuals, jacobian = linearised(self.problem, self.theta)
-        self.misfit = -residuals  # measured minus fitted
-        self.levers = self.spread.T @ jacobian  # how far the fit moves at each row, per error of the fit
-        solved = self.precision.solve(np.vstack([self.misfit, self.levers])[None])[0]
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.local = fit, Linearisation(fit.likelihood, fit.best)
+        self.model, self.table, self.rows = fit.model, fit.model.table, len(fit.model.table)
+        self.theta, self.spread = fit.theta, self.local.spread
+        self.gof, self.chi2, self.precision = goodness(fit.q, self.model.dof), fit.q, self.local.precision
+        self.misfit, self.levers = (
+            -self.local.residuals,
+            self.local.levers,
+        )  # the first is measured minus fitted
+        solved = self.local.solve(np.vstack([self.misfit, self.levers]))
         self.solved_misfit, self.solved_levers = solved[0], solved[1:]
-        self.pinned = (self.theta <= self.problem.lower) | (self.theta >= self.problem.upper)
+        self.pinned = (self.theta <= self.model.lower) | (self.theta >= self.model.upper)
         # The directions in which the fit can follow the data: not those of a parameter at its bound.
         held = self.spread[self.pinned] / norms(self.spread[self.pinned])[:, None]
-        self._loose = np.eye(len(self.theta)) - (np.linalg.pinv(held) @ held if len(held) else 0)
+        self._loose = np.eye(self.spread.shape[1]) - (np.linalg.pinv(held) @ held if len(held) else 0)
 
     @cached_property
     def residual_errors(self) -> Floats:
@@ -42,7 +42,7 @@ class Residuals:
         return np.asarray(self.misfit[: self.rows] / self.residual_errors)
 
     @cached_property
-    def reliefs(self) -> Floats:
+    def chi2_drops(self) -> Floats:
         """The fall in χ² when each measurement, and then each control measurement, is left out."""
         diagonal = self.precision.diagonal[0]
         free = diagonal - ((self._loose @ self.solved_levers) ** 2).sum(0)
@@ -51,29 +51,24 @@ class Residuals:
     @cached_property
     def responses(self) -> Floats:
         """(parameter, row): the shift of each parameter when a row moves by its error."""
-        return np.asarray(self.spread @ self.solved_levers * self.problem.unit[:, None])
+        return np.asarray(self.spread[: self.model.count] @ self.solved_levers * self.model.unit[:, None])
 
     @cached_property
     def weights(self) -> Floats:
         """(parameter, measurement): the derivative of each parameter by each value."""
-        problem = self.problem
-        with np.errstate(all="ignore"):
-            slopes = problem.asymmetry.factors(problem.distances(self.theta[None])[0])[1]
-        return np.asarray(
-            problem.asymmetry.stretched_back(self.responses[None, :, : self.rows], slopes)[0] / problem.errors
-        )
+        return np.asarray((self.responses * self.local.slopes)[:, : self.rows] / self.model.errors)
 
     @cached_property
     def errors(self) -> Floats:
         """Propagated from the symmetrised errors, so that they do not depend on a side."""
-        moves = np.hstack([self.weights * self.problem.errors, self.responses[:, self.rows :]])
-        return norms(self.problem.covariance.project(moves))
+        moves = np.hstack([self.weights * self.model.errors, self.responses[:, self.rows :]])
+        return norms(self.model.symmetrised.covariance.project(moves[:, : self.model.symmetrised.rows]))
 
     def variance_shares(self, source: Source) -> Floats:
         """wᵀ C_s w over the whole variance, per parameter. An indefinite matrix can make it negative."""
-        shifts = np.zeros((len(self.theta), self.rows))
-        shifts[:, source.rows] = source_sizes(self.table, source, self.problem.errors)
-        shifts *= self.weights * self.problem.errors / self.errors[:, None]
+        shifts = np.zeros((self.model.count, self.rows))
+        shifts[:, source.rows] = source_sizes(self.table, source, self.model.errors)
+        shifts *= self.weights * self.model.errors / self.errors[:, None]
         shares = (shifts**2).sum(1)
         for block in source.blocks:
             inside, rho = shifts[:, block.rows], block.correlation
@@ -87,7 +82,7 @@ class Residuals:
 
     def correlation(self, rows: Indices) -> Floats:
         """The correlation matrix of these measurements."""
-        covariance = self.problem.covariance
+        covariance = self.model.symmetrised.covariance
         if not covariance.panels:
             return np.eye(len(rows))
         effects = covariance.project(np.equal.outer(rows, np.arange(len(covariance))).astype(float))
@@ -104,10 +99,10 @@ class Residuals:
     def chi2_of(self, rows: Indices) -> float:
         """These measurements' χ² about the common fit."""
         misfit = self.misfit[rows]
-        if not self.problem.covariance.panels:
+        if not self.model.covariance.panels:
             return float(misfit @ misfit)
         alone = np.isin(np.arange(len(self.misfit)), rows)
-        precision = self.problem.covariance.inverse(extra=np.where(alone, 0, 1e30))
+        precision = self.model.covariance.inverse(extra=np.where(alone, 0, 1e30))
         return float(self.misfit * alone @ precision.solve((self.misfit * alone)[None, None])[0, 0])
 
     @cached_property

@@ -11,7 +11,8 @@ import numpy as np
 from stavetool import notation
 from stavetool.blocks import is_one_nuisance, members_of, split_postfit_sources, with_between
 from stavetool.errors import InputError
-from stavetool.model.effects import validate
+from stavetool.model.effects import UNNAMED
+from stavetool.model.nuisances import validate
 from stavetool.options import Options
 from stavetool.results import Column, Estimate, Listing, Result
 from stavetool.studies.analysis import analyse
@@ -75,6 +76,8 @@ def _with_correlation(table: Table, rho: float, name: str) -> Table:
             blocks.append(Block(block.rows, np.where(np.eye(len(given)), 1.0, rho * np.sign(given))))
         else:
             blocks.append(Block(block.rows, rho))
+    if source.name in UNNAMED and source.assumption == "none":  # as if `sources` now described it
+        source = replace(source, of="fitted")
     return _swapped(table, replace(source, blocks=tuple(blocks) if rho else (), assumption=f"{rho:g}"))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stavetool.combiners import Inference
+from stavetool.likelihood.objective import Likelihood
 from stavetool.mixture.regions import GaussianSum
 from stavetool.results import Result, Shapes
 from stavetool.table import Floats, Table
@@ -24,19 +25,21 @@ def shapes(
     pair: tuple[int, int] | None,
     residual_errors: Floats | float,
 ) -> Shapes:
-    problem = inference.problem
-    curves = {name: inference.curve(index) for index, name in enumerate(problem.names[:MOST_CURVES])}
+    model = inference.model
+    curves = {
+        name: inference.curve(index) for index, name in enumerate(list(result.parameters)[:MOST_CURVES])
+    }
     contour = inference.contour(*pair) if pair else None
-    if problem.table.x is None or table.x is None or table.model is None:
+    if model.table.x is None or table.x is None or table.model is None:
         return Shapes(curves, contour)
-    x, rows = band_positions(table.x), len(problem.table)
+    x, rows = band_positions(table.x), len(model.table)
     centres = (
         inference.means
         if result.components
-        else problem.inward(np.array([[e.value for e in result.parameters.values()]]))
+        else model.inward(np.array([[result.parameters[name].value for name in model.names]]))
     )
     with np.errstate(all="ignore"):
-        residuals = problem.residual_values(centres)[:, :rows]
+        residuals = Likelihood(model.symmetrised).residual_values(centres[:, : model.count])[:, :rows]
     owner = np.zeros(rows, dtype=np.intp)
     for index, component in enumerate(result.components):
         owner[component.members] = index

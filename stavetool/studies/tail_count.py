@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from stavetool.calibration.thresholds import goodness_toys
 from stavetool.calibration.toys import Toys, chunk_generator
-from stavetool.fit.search import fit_errors_on_errors
+from stavetool.combiners import Workspace
+from stavetool.combiners.gvm import fit_errors_on_errors
 from stavetool.likelihood.distributions import significance
 from stavetool.options import Options
 from stavetool.results import Column, Listing
@@ -46,7 +47,8 @@ def count_p_value(
     table: Table, options: Options, *, jobs: int | None = 1, scheduler: str | None = None
 ) -> Study:
     """Count how many of `options.toys` toys, drawn at the best gvm fit, fit worse than the data."""
-    likelihood, minima = fit_errors_on_errors(options.apply(table).included, options.asymmetric)
+    fit = fit_errors_on_errors(Workspace(options.apply(table).included, options))
+    likelihood, minima = fit.likelihood, fit.minima
     toys, observed, count = goodness_toys(likelihood, minima[:1]), float(minima.q[0]), options.toys or TOYS
     if not toys.dof:
         raise table.refusal("there are no degrees of freedom, so there is no p-value; add measurements")

@@ -11,7 +11,7 @@ import numpy as np
 
 from stavetool.blocks import split_postfit_sources
 from stavetool.errors import Diagnostic, InputError
-from stavetool.model.effects import validate
+from stavetool.model.nuisances import validate
 from stavetool.read.fields import Reader
 from stavetool.read.files import File
 from stavetool.read.functions import Model, signature_of

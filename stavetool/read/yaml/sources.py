@@ -76,7 +76,7 @@ class _Builder:
             blocks=tuple(sorted(stated.blocks, key=lambda block: int(block.rows[0]))),
             assumption=stated.assumption,
             place=said[0][1].place if said else stated.place,
-            of="measured" if name in ("stat", "error") else "fitted",
+            of="measured" if name in ("stat", "sys", "error") else "fitted",
             category=next((declared.category for _, declared in said if declared.category), ""),
         )
         return self._described(source, said) if said else source
