@@ -18,7 +18,7 @@ from stavetool.errors import Diagnostic, InputError, Place
 from stavetool.options import Options
 from stavetool.read import Document
 from stavetool.read.slips import likely_slips
-from stavetool.report import Failure, render
+from stavetool.report import Failure, needs_details, render, render_table
 from stavetool.results import Analysis
 from stavetool.studies.analysis import analyse
 from stavetool.table import Table
@@ -120,6 +120,7 @@ def _run(
     rounding: str,
     plot: str | None,
     plot_kind: str | None,
+    table: str | None,
     samples: str | None,
     jobs: int | None,
     scheduler: str | None,
@@ -133,11 +134,23 @@ def _run(
         raise InputError(
             "--plot and --samples take one combination; for a batch's figures use -o report.html"
         )
-    streaming = format == "json" and output is None and not batch.alone
+    if table is not None and batch.several:
+        raise InputError("--table takes one combination; run it on each")
+    details = details or (table is not None and needs_details(table))
+    streaming = format == "json" and output is None and not batch.alone and table is None
     outcomes, status = [], 0
     with ProgressBar() as bar:
         options = options if batch.several else replace(options, progress=bar)
-        job = Job(fitting, methods, options, format, rounding, details, bool(plot), batch.several)
+        job = Job(
+            fitting,
+            methods,
+            options,
+            format if table is None else "text",
+            rounding,
+            details,
+            bool(plot),
+            batch.several,
+        )
         for outcome in batch.map(job, bar, jobs, scheduler):
             show(outcome.diagnostics)
             status = max(status, outcome.status)
@@ -149,7 +162,7 @@ def _run(
     entries = [outcome.entry for outcome in outcomes if outcome.entry is not None]
     if batch.alone and isinstance(entries[0], Failure):
         return status
-    files = []
+    files: list[tuple[str | bytes, str | None]] = []
     if entries and isinstance(analysis := entries[0], Analysis) and analysis.results:
         if plot:
             from stavetool.plot import save
@@ -157,8 +170,12 @@ def _run(
             files.append((save(analysis, plot_kind, suffix, rounding=rounding), plot))
         if samples and (content := samples_file(analysis, samples)):
             files.append((content, samples))
-    for content, path in files:
-        emit(content, path)
+        if table is not None:
+            files.append((render_table(analysis, table, format, rounding=rounding, **screen(output)), output))
+    for made, path in files:
+        emit(made, path)
+    if table is not None:
+        return status
     if format != "json":
         svgs = [outcome.svgs for outcome in outcomes]
         emit(
@@ -179,6 +196,7 @@ def _arguments(*, without: tuple[str, ...]) -> Callable[[shared.F], shared.F]:
             "--details", is_flag=True, help="Weights, error breakdown, leave-one-out, groups, correlations."
         ),
         shared.report_options(),
+        click.option("--table", metavar="NAME", help="Print one table alone; a wrong name lists them."),
         click.option("--plot-kind", metavar="KIND", help="Draw one panel only; a wrong name lists them."),
         click.option("--samples", metavar="FILE", help="Save the chains of bayes, as CSV, .npy or .npz."),
         shared.worker_options(),
