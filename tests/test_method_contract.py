@@ -1,95 +1,290 @@
-"""What every combiner promises, on seeded random tables."""
+"""What every method promises, on whole inputs that mix all features. test_twin.py has the right answers."""
+
+from dataclasses import FrozenInstanceError, fields, is_dataclass
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-
-from stavetool import Table, combine
-
-METHODS = ["chi2", "pdg", "gvm", "gmm", "random", "bayes"]
-every_method = pytest.mark.parametrize("method", METHODS)
-seeds = st.integers(0, 2**32)
-few = settings(max_examples=8)
-
-
-def columns(seed):
-    rng = np.random.default_rng(seed)
-    count = rng.integers(2, 7)
-    stat, own, shared = rng.uniform(0.3, 1.5, (3, count))
-    return rng.normal(0, 3, count), stat, own, shared * rng.integers(2)
-
-
-def table(values, stat, own, shared, r=0.25, rho=1.0):
-    return Table.from_arrays(
-        values, stat=stat, sys={"own": own, "shared": shared}, r=r, correlation={"shared": rho}
-    )
-
-
-def figures(table, method, **options):
-    mu = combine(table, method, **options).parameters["mu"]
-    return np.array([mu.value, mu.value - mu.minus, mu.value + mu.plus])
-
-
-def same(found, expected, method, allowed=1e-3):
-    """To a share of the interval's width. Markov chains keep their noise."""
-    return found == approx(expected, abs=(0.04 if method == "bayes" else allowed) * np.ptp(expected))
-
-
-@every_method
-@few
-@given(seeds, st.sampled_from([1e-150, 1e-7, 3.0, 1e150]), st.sampled_from([0, -40, 1e7]))
-def test_shifting_and_rescaling(method, seed, scale, shift):
-    values, *errors = columns(seed)
-    moved = table((values + shift) * scale, *(error * scale for error in errors))
-    assert same(figures(moved, method) / scale - shift, figures(table(values, *errors), method), method)
-
-
-@every_method
-@few
-@given(seeds)
-def test_reordering(method, seed):
-    given = columns(seed)
-    order = np.random.default_rng(seed).permutation(len(given[0]))
-    assert same(
-        figures(table(*(column[order] for column in given)), method), figures(table(*given), method), method
-    )
-
-
-@every_method
-@few
-@given(seeds)
-def test_a_higher_level_contains_a_lower_one(method, seed):
-    narrow, wide = (combine(table(*columns(seed)), method, cl=cl).parameters["mu"] for cl in (0.68, 0.95))
-    assert all(any(a <= low and high <= b for a, b in wide.intervals) for low, high in narrow.intervals)
-    assert wide.error > narrow.error
-
-
-@pytest.mark.parametrize(
-    ("method", "options"), [("gvm", {"r": 1e-4}), ("bayes", {"r": 1e-4}), ("gmm", {"components": 1})]
+from rewrites import included, moved, redeclared, response, side_by_side, split, substituted, with_rows
+from strategies import (
+    ASYMMETRY,
+    FEATURES,
+    SHAPES,
+    TOTAL,
+    add_source,
+    correlations,
+    documents,
+    for_methods,
+    table_of,
 )
-@few
-@given(seeds)
-def test_limits_give_chi2(method, options, seed):
-    given = table(*columns(seed))
-    assert same(figures(given, method, **options), figures(given, "chi2"), method)
+
+from stavetool import Table, analyse, combine
+
+COUNTS = {"chi2": 10, "pdg": 6, "gvm": 5, "random": 5, "gmm": 3, "bayes": 2}  # the slower, the fewer
+every_method = for_methods(**COUNTS)
+
+PRECISION = 1e-3  # of an error
+CHAINS = 0.08  # four times the noise on the difference of two ends, each known to 1.4% of the half-width
+NONLINEAR = {"ratios", "x_error"}
+LINEAR = tuple(shape for shape in SHAPES if shape != "curve")
+plain_averages = documents(("average",), FEATURES - {"full", "r"}, scatter=6, most_sources=1)
 
 
-@every_method
-@few
-@given(seeds)
-def test_a_negligible_correlation_changes_nothing(method, seed):
-    values, stat, own, _ = columns(seed)
-    weak, none = (
-        figures(table(values, stat, 0 * own, own, rho=rho), method, interval="bartlett") for rho in (1e-6, 0)
+def outcome(document, method, **options):
+    """gvm's toys are slow, so they are drawn only where a test asks for them."""
+    return combine(
+        table_of(document), method, **({"interval": "asymptotic"} if method == "gvm" else {}) | options
     )
-    assert same(weak, none, method)
+
+
+def figures(estimate, method, factor=1, offset=0):
+    """The value and then the ends, taken back through a change of units."""
+    ends = [estimate.value - estimate.minus, estimate.value + estimate.plus]
+    if method not in ("gmm", "bayes"):  # whose regions are read off a grid or a histogram
+        ends += np.ravel(estimate.intervals).tolist()
+    return [(estimate.value - offset) / factor, *sorted((end - offset) / factor for end in ends)]
+
+
+def check_estimate(found, expected, method, change=(1, 0)):
+    allowed = (CHAINS if method == "bayes" else PRECISION) * expected.error
+    assert np.isfinite(allowed)
+    assert figures(found, method, *change) == approx(figures(expected, method), abs=allowed)
+
+
+def check_same(found, expected, change=lambda name: (1, 0)):
+    assert set(found.parameters) == set(expected.parameters)
+    for name, estimate in expected.parameters.items():
+        check_estimate(found.parameters[name], estimate, found.method, change(name))
+    if found.method == expected.method != "bayes":
+        assert found.gof.dof == expected.gof.dof
+        assert found.gof.statistic == approx(expected.gof.statistic, abs=PRECISION, rel=PRECISION)
+
+
+def check_equivalent(document, rewritten, method):
+    check_same(outcome(rewritten, method), outcome(document, method))
+
+
+def check_moved(document, method, scale=1, shift=0, **options):
+    found, expected = (outcome(each, method, **options) for each in (moved(document, scale, shift), document))
+    check_same(found, expected, lambda name: response(document, name, scale, shift))
+    return found, expected
 
 
 @every_method
-def test_the_same_seed_gives_the_same_numbers(method):
-    assert combine(table(*columns(1)), method).to_dict() == combine(table(*columns(1)), method).to_dict()
+def test_row_order(method, draw):
+    document = draw(documents())
+    check_equivalent(
+        document, with_rows(document, draw(st.permutations(document["measurements"][::-1]))), method
+    )
+
+
+@every_method
+def test_units(method, draw):
+    check_moved(draw(documents()), method, scale=draw(st.sampled_from([3.0, 1e-7, 1e9])))
+
+
+@every_method
+def test_offset(method, draw):
+    document = draw(documents(LINEAR, {"percentages", "ratios"}))
+    check_moved(document, method, shift=draw(st.sampled_from([-40, 1e7])))
+
+
+@every_method
+def test_mirroring(method, draw):
+    found, expected = check_moved(draw(documents(without={"percentages"})), method, scale=-1)
+    allowed = CHAINS if method == "bayes" else PRECISION
+    pulls = {name: -nuisance.pull for name, nuisance in found.nuisances.items()}
+    assert pulls == approx({name: each.pull for name, each in expected.nuisances.items()}, abs=allowed)
+
+
+ON_A_KINK = {
+    "r": 0.5,
+    "sources": {
+        "alpha": {"correlation": "full", "r": 0.1},
+        "lumi": {"correlation": 0.24, "common_scale": True},
+    },
+    "measurements": [
+        {"value": value, "stat": stat, "sys": {"alpha": alpha, "lumi": lumi}}
+        for value, stat, alpha, lumi in [
+            (11.99, 0.679, {"plus": 1.1, "minus": 0.54}, {"plus": 0.785, "minus": 1.0}),
+            (10.92, 0.477, 0.515, 0.785),
+            (8.3, {"plus": 0.523, "minus": 0.431}, 0.532, 1.47),
+            (9.99, {"plus": 0.85, "minus": 0.694}, 1.07, 0.376),
+        ]
+    ],
+}
+
+
+def check_mirrored_pulls(document, method):
+    pulls, mirrored = (analyse(table_of(each), method).pulls for each in (document, moved(document, -1)))
+    signs = [response(document, row.get("measures", ""), -1, 0)[0] for row in document["measurements"]]
+    assert mirrored * signs == approx(pulls, abs=PRECISION, nan_ok=True)
+
+
+@for_methods(chi2=15, random=4)
+def test_mirroring_mirrors_the_rows_pulls(method, draw):
+    check_mirrored_pulls(draw(documents(without={"percentages"})), method)
+
+
+def test_mirroring_mirrors_the_pulls_of_a_minimum_on_a_kink():
+    check_mirrored_pulls(ON_A_KINK, "chi2")
+
+
+@for_methods(**dict.fromkeys(COUNTS, 4))
+def test_default_options_in_extreme_units_and_in_any_order(method, draw):
+    """gvm's toys too are the same ones, so they add no noise."""
+    document = draw(plain_averages)
+    scale, shift = draw(st.sampled_from([1e-150, 1e-7, 3.0, 1e150])), draw(st.sampled_from([0, -40, 1e7]))
+    rewritten = moved(
+        with_rows(document, draw(st.permutations(document["measurements"]))), scale, shift * scale
+    )
+    found, expected = (combine(table_of(each), method) for each in (rewritten, document))
+    check_same(found, expected, lambda name: (scale, shift * scale))
+
+
+@for_methods(gvm=4)
+def test_toys_keep_to_their_noise_when_the_input_is_rewritten(method, draw):
+    document = draw(documents(without={"percentages"}))
+    rewritten = moved(with_rows(document, document["measurements"][::-1]), -3)
+    found, expected = (combine(table_of(each), method) for each in (rewritten, document))
+    noise = np.hypot(*(result.details.get("width_noise", 0) for result in (found, expected)))
+    for name, estimate in expected.parameters.items():
+        ends = figures(found.parameters[name], method, *response(document, name, -3, 0))
+        assert ends == approx(figures(estimate, method), abs=(PRECISION + 4 * noise) * estimate.error)
+
+
+@every_method
+def test_exclusion_is_deletion(method, draw):
+    document = draw(documents())
+    rows = document["measurements"]
+    outlier = draw(st.sampled_from(rows))
+    outlier = outlier | {"name": "Z", "value": 2 * outlier["value"], "exclude": True}
+    outlier["sys"] = {name: size for name, size in outlier["sys"].items() if not name.startswith("own")}
+    check_equivalent(with_rows(document, included(document)), with_rows(document, [outlier, *rows]), method)
+
+
+@for_methods(**{method: count for method, count in COUNTS.items() if method != "gmm"})
+def test_unrelated_quantities_are_separate_files(method, draw):
+    """Not for the mixture, in which all quantities share one set of weights."""
+    averages = {"p": draw(documents(("average",))), "q": moved(draw(documents(("average",))), 1000.0)}
+    together = outcome(side_by_side(**averages), method)
+    for name, document in averages.items():
+        check_estimate(together.parameters[name], outcome(document, method).parameters["mu"], method)
+
+
+@every_method
+def test_a_source_split_in_two_is_the_whole(method, draw):
+    """Two shared asymmetric effects can move apart, and two uncertain errors can be stretched apart."""
+    document, correlation = (
+        draw(documents(most_sources=1)),
+        draw(correlations(FEATURES - {"within and between"})),
+    )
+    features = FEATURES - (set() if correlation == "none" else ASYMMETRY)
+    add_source(
+        draw, document, "whole", correlation, features - ({"r"} if method in ("gvm", "bayes") else set())
+    )
+    check_equivalent(document, split(document, "whole"), method)
+
+
+@every_method
+def test_continuity_in_the_correlation(method, draw):
+    document = draw(documents(most_sources=1))
+    limit, near = draw(st.sampled_from([("none", 1e-6), (0, 1e-6), ("full", 1 - 1e-9), (0.5, 0.5 + 1e-6)]))
+    add_source(draw, document, "varied", limit, FEATURES - {"up and down", "signed"})
+    check_equivalent(document, redeclared(document, "varied", correlation=near), method)
+
+
+@for_methods(gvm=4)
+def test_a_negligible_correlation_leaves_bartletts_factor(method, draw):
+    document = draw(plain_averages)
+    add_source(draw, document, "varied", 0, {"r"})
+    weak = redeclared(document, "varied", correlation=1e-6)
+    check_same(*(outcome(each, method, interval="bartlett") for each in (weak, document)))
+
+
+@for_methods(gvm=8, bayes=2)
+def test_continuity_in_r(method, draw):
+    document = draw(documents(most_sources=1))
+    r = draw(st.sampled_from([0, 0.3]))
+    add_source(draw, document, "varied", draw(st.sampled_from(["full", "none", 0.5])), FEATURES)
+    check_equivalent(*(redeclared(document, "varied", r=each) for each in (r, r + 1e-5)), method)
+
+
+@for_methods(gvm=6, bayes=4, gmm=6)
+def test_limits_give_chi2(method, draw):
+    # A posterior's quantiles are the profile's ends only where the likelihood is Gaussian.
+    gaussian = documents(
+        LINEAR, {*ASYMMETRY, *NONLINEAR, "bounds", "percentages", "source_correlations", "r"}
+    )
+    document = draw(gaussian if method == "bayes" else documents(without={"source_correlations", "r"}))
+    options = {"components": 1} if method == "gmm" else {"r": 1e-4}
+    check_same(combine(table_of(document), method, **options), outcome(document, "chi2"))
+
+
+@every_method
+def test_a_relation_is_its_substitution(method, draw):
+    document = draw(documents(("relation",)))
+    rewritten = substituted(document, "s", f"{TOTAL} - p - q")
+    del rewritten["relations"]
+    check_equivalent(document, rewritten, method)
+
+
+@every_method
+def test_a_derived_quantity_is_a_reparametrisation(method, draw):
+    """A flat prior and a mixture's mean depend on the parameters' form, unless the change is linear."""
+    document = draw(documents(("formulas",), {"derived"}))
+    forms = [("p - q", "D + q"), *[("p/q", "D*q")] * (method not in ("bayes", "gmm"))]
+    formula, inverse = draw(st.sampled_from(forms))
+    check_equivalent(document | {"derived": {"D": formula}}, substituted(document, "p", inverse), method)
+
+
+@for_methods(**dict.fromkeys(COUNTS, 3))
+def test_a_higher_level_contains_a_lower_one(method, draw):
+    table = table_of(draw(plain_averages if method == "gvm" else documents()))
+    narrow, wide = (combine(table, method, cl=cl).parameters for cl in (0.68, 0.95))
+    for name, estimate in narrow.items():
+        slack = 1e-9 * estimate.error  # both may stop at one bound
+        for low, high in estimate.intervals:
+            assert any(a <= low + slack and high - slack <= b for a, b in wide[name].intervals)
+        assert wide[name].error > estimate.error
+
+
+@for_methods(**dict.fromkeys(COUNTS, 1))
+def test_the_same_seed_gives_the_same_numbers(method, draw):
+    document = draw(documents())
+    assert combine(table_of(document), method).to_dict() == combine(table_of(document), method).to_dict()
+
+
+def arrays_in(item):
+    if isinstance(item, np.ndarray):
+        yield item
+    elif is_dataclass(item):
+        yield from arrays_in([getattr(item, field.name) for field in fields(item)])
+    elif isinstance(item, list | tuple) or hasattr(item, "values"):
+        for part in item if isinstance(item, list | tuple) else item.values():
+            yield from arrays_in(part)
+
+
+@for_methods(chi2=10)
+def test_a_table_cannot_be_changed(method, draw):
+    table = table_of(draw(documents()))
+    for each in (table, table.included, table.with_r(0.1), analyse(table, method).table):
+        with pytest.raises(ValueError, match="read-only"):
+            each.values[:] += 10
+        with pytest.raises(FrozenInstanceError):
+            each.values = each.values + 10
+        assert not any(array.flags.writeable for array in arrays_in(each))
+
+
+@pytest.mark.parametrize("method", COUNTS)
+def test_a_table_does_not_follow_the_arrays_that_it_was_made_from(method):
+    values, errors = np.array([10.0, 11.0]), np.ones(2)
+    table = Table.from_arrays(values, error=errors)
+    values += 10
+    errors *= 2
+    assert combine(table, method).parameters["mu"].value == approx(10.5, abs=CHAINS * 0.5**0.5)
+    assert table.errors()[0].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(

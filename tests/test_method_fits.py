@@ -1,6 +1,7 @@
 """Curve fits, bounds, random effects and posteriors against independent calculations."""
 
 from dataclasses import replace
+from itertools import compress, permutations, product
 
 import numpy as np
 import pytest
@@ -112,6 +113,27 @@ def test_a_minimum_on_the_kink_of_an_asymmetric_error(seed):
     assert result.gof.statistic == approx(polished.fun, abs=1e-5)
 
 
+# By family: the terms that can change places, and the sets of parameters that can change sign together.
+NIST_SYMMETRIES = {
+    "ENSO": (["b4 b5 b6", "b7 b8 b9"], ["b4 b6", "b7 b9"]),
+    "Eckerle": ([], ["b1 b2"]),
+    "Gauss": (["b3 b4 b5", "b6 b7 b8"], ["b5", "b8"]),
+    "Lanczos": (["b1 b2", "b3 b4", "b5 b6"], []),
+    "MGH17": (["b2 b4", "b3 b5"], []),
+}
+
+
+def equivalents(problem, values):
+    """Every set of parameters that gives the same curve."""
+    terms, signs = next(
+        (both for name, both in NIST_SYMMETRIES.items() if problem.startswith(name)), ([], [])
+    )
+    for order, flips in product(permutations(terms), product([0, 1], repeat=len(signs))):
+        places = dict(zip(" ".join(terms).split(), " ".join(order).split(), strict=True))
+        negated = " ".join(compress(signs, flips)).split()
+        yield {name: values[places.get(name, name)] * (-1 if name in negated else 1) for name in values}
+
+
 @pytest.mark.skipif(not EXTERNAL.is_dir(), reason="the NIST regressions are not here")
 @pytest.mark.parametrize("path", sorted((EXTERNAL / "nist").glob("*.yaml")), ids=lambda path: path.stem)
 def test_certified_minima_from_starts_ten_times_further_off(path):
@@ -119,10 +141,8 @@ def test_certified_minima_from_starts_ten_times_further_off(path):
     certified = {entry.parameter: entry.figures["value"][0] for entry in table.expectations}
     far = tuple(replace(p, start=10 * p.start - 9 * certified[p.name]) for p in table.parameters)
     found = combine(replace(table, parameters=far), "chi2").parameters
-    # Terms of the same form may come out in another order.
-    assert sorted(abs(e.value) for e in found.values()) == approx(
-        sorted(map(abs, certified.values())), rel=1e-4
-    )
+    found = {name: estimate.value for name, estimate in found.items()}
+    assert any(found == approx(same, rel=1e-4) for same in equivalents(path.stem, certified)), found
 
 
 def test_knapp_hartung_is_students_t_and_never_narrower_than_wald():
