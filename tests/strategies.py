@@ -74,11 +74,19 @@ def _size(draw, row, asymmetric=False, signed=False, same_sign=False, percent=Fa
     return size
 
 
+def _add_groups(draw, rows):
+    for index, row in enumerate(rows):
+        if "group" not in row:
+            row["group"] = draw(st.sampled_from(["South", "North"])) if index > 1 else "North"
+
+
 def add_source(draw, document, name, correlation, features):
     """Put one more source on the first two rows and on some of the others."""
     shared = correlation != "none"
     # A matrix with several effects has no one way to cut it, so their sides and r would be a convention.
     plain = isinstance(correlation, dict)
+    if plain or correlation == "group":
+        _add_groups(draw, document["measurements"])
     style = {
         "asymmetric": not plain and _has(draw, features, "asymmetric sources"),
         "signed": shared and _has(draw, features, "signed", 3),
@@ -158,7 +166,7 @@ def documents(draw, shapes=SHAPES, without=(), scatter=3, most_sources=2):
     features.discard("percentages" if document and _has(draw, features, "x_error") else "x_error")
     needed = TRUTHS[shape][1]
     more = draw(st.lists(st.sampled_from(needed), max_size=4 if shape == "average" else 3))
-    grouped, rows = draw(st.booleans()), []
+    rows = []
     for index, measured in enumerate(needed + more):
         subject, true = _subject(draw, shape, index, measured, features)
         value = true + unit_of(subject) * (draw(tenths(-scatter, scatter)) + UNEVEN[index])
@@ -176,11 +184,10 @@ def documents(draw, shapes=SHAPES, without=(), scatter=3, most_sources=2):
     linked = most_sources > 1 and _has(draw, features, "source_correlations", 6)
     for name, kind in zip(("lumi", "scale"), ["full", "full"] if linked else kinds, strict=False):
         add_source(draw, document, name, kind, features - ({"r"} if linked else set()))
-        grouped |= kind == "group" or isinstance(kind, dict)
     if linked:
         document["source_correlations"] = [["lumi", "scale", draw(st.sampled_from([0.5, -0.3, 0.9]))]]
-    for index, row in enumerate(rows if grouped else ()):
-        row["group"] = draw(st.sampled_from(["North", "South"])) if index > 1 else "North"
+    if draw(st.booleans()):
+        _add_groups(draw, rows)
 
     if described := _parameters(draw, shape, features):
         document["parameters"] = described
@@ -198,7 +205,7 @@ def as_text(document):
         if not isinstance(named, dict) or not all(name.startswith("own") for name in named):
             return row
         rest = {key: item for key, item in row.items() if key != "sys"}
-        return rest | {"sys": size for size in named.values()}
+        return rest | dict(zip(["sys"], named.values(), strict=False))
 
     class Plain(yaml.SafeDumper):
         def ignore_aliases(self, data):

@@ -54,9 +54,8 @@ def loadings(source, correlation, groups):
         return {"none": {}, "full": {source: everyone}, "group": members}[correlation]
     if isinstance(correlation, list):  # a lower triangle
         matrix = np.array([line + [0] * (len(groups) - len(line)) for line in correlation])
-        return {
-            f"{source}~{k}": u for k, u in enumerate(np.linalg.cholesky(matrix + np.tril(matrix, -1).T).T)
-        }
+        values, vectors = np.linalg.eigh(matrix, UPLO="L")
+        return {f"{source}~{k}": u for k, u in enumerate((vectors * np.sqrt(values - values[0])).T)}
     if isinstance(correlation, dict):
         inner = math.sqrt(correlation["within"] - correlation["between"])
         shared = {f"{name}~": inner * rows for name, rows in members.items()}
