@@ -74,7 +74,7 @@ def moved(document, scale=1, shift=0):
 def side_by_side(**averages):
     """One file with each average as a quantity, and with nothing shared between them."""
     whole = {"sources": {}, "source_correlations": [], "parameters": {}, "measurements": []}
-    for quantity, document in deepcopy(averages).items():
+    for quantity, document in zip(averages, map(deepcopy, averages.values()), strict=True):
         whole["sources"] |= {
             f"{name}-{quantity}": entry for name, entry in document.get("sources", {}).items()
         }
