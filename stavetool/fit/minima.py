@@ -6,6 +6,8 @@ from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import Points, norms
 
 BATCH_BUDGET = 300_000  # in independent rows per iteration
+ROUGH, ROUGH_STEPS = 1e-6, 200  # the tolerance of a search; only the distinct minima are polished
+GAIN = 1e-3  # in q: a new minimum that is lower by less has not changed the search's direction
 TIE = 1e-5
 IRRELEVANT = 100.0  # a minimum this far above the best matters at no confidence level
 

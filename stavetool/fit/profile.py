@@ -10,7 +10,8 @@ from stavetool.fit.constraints import Held, equations, multipliers
 from stavetool.fit.curve_starts import half_turns
 from stavetool.fit.minima import affordable
 from stavetool.fit.minimiser import descend, with_best_linear
-from stavetool.fit.search import restretched, settle
+from stavetool.fit.search import settle
+from stavetool.fit.stretches import restretched
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import Points, norms
 from stavetool.model.quantities import Quantities

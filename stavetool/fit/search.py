@@ -9,18 +9,17 @@ from stavetool.fit import starts, validity
 from stavetool.fit.constraints import Held
 from stavetool.fit.curve_search import race_starts
 from stavetool.fit.equivalents import canonical_forms
-from stavetool.fit.minima import affordable, distinct
+from stavetool.fit.minima import GAIN, ROUGH, ROUGH_STEPS, affordable, distinct
 from stavetool.fit.minimiser import NONE_FREE, descend
+from stavetool.fit.stretches import STRETCH_STARTS, restretched
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import Points
 from stavetool.model.model import Model
 from stavetool.model.predictors import Linear
 from stavetool.table import Floats
 
-ROUGH, ROUGH_STEPS = 1e-6, 200  # the tolerance of a search; only the distinct minima are polished
-GAIN = 1e-3  # in q: a new minimum that is lower by less has not changed the search's direction
 ROUNDS = 20
-ROW_STARTS, SUBSET_STARTS, STRETCH_STARTS = 80, 300, 400
+ROW_STARTS, SUBSET_STARTS = 80, 300
 RIVAL = 12.0  # in q: from a minimum this close to the best, other stretches are tried too
 
 
@@ -66,33 +65,6 @@ def _screened(likelihood: Likelihood, theta: Floats, keep: int) -> Floats:
             :keep
         ]
     ]
-
-
-def restretched(likelihood: Likelihood, point: Points, held: Held | None = None) -> Points:
-    """The minima reached by changing which uncertain error is stretched."""
-    inflations, touched, blocks = starts.other_stretches(
-        likelihood, point, affordable(likelihood, STRETCH_STARTS)
-    )
-    if not len(inflations):
-        return point
-    same = np.zeros(len(inflations), dtype=np.intp)
-    found = descend(
-        likelihood,
-        point.theta[same],
-        inflations,
-        None,
-        held and held[same],
-        tolerance=ROUGH,
-        iterations=ROUGH_STEPS,
-    )
-    improved = np.flatnonzero(found.q < point.q[0] - GAIN)
-    if len(set(touched[improved].tolist())) < 2:
-        return found
-    # Gains in separate blocks add up, so take them all at once.
-    merged = point.inflation.copy()
-    for walker in improved[np.argsort(-found.q[improved])]:
-        merged[0, blocks == touched[walker]] = found.inflation[walker, blocks == touched[walker]]
-    return Points.join(found, descend(likelihood, point.theta, merged, None, held, tolerance=ROUGH))
 
 
 def _neighbours(likelihood: Likelihood, point: Points) -> Points:

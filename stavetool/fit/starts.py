@@ -11,7 +11,6 @@ from stavetool.model.model import Model
 from stavetool.table import Floats, Indices
 
 SEED = 20_240_603  # the starts are part of the method, so --seed does not move them
-FEW_PARTS = 16  # in a block this small, any part may take over from any other
 # Below a ratio of 3 between its sides a row's term is convex, but for the kink at its smaller error.
 MILD_ASYMMETRY = 2.5
 KINK_REACH, PAST_KINK = 3.0, 0.05  # a margin on how far off a kink can still make a minimum; a step past it
@@ -150,68 +149,3 @@ def through_subsets(likelihood: Likelihood, point: Points, most: int) -> Floats:
     lever = (jacobian.T @ spread)[rows]
     moves = np.linalg.pinv(np.nan_to_num(lever), rcond=1e-9) @ residuals[rows][:, :, None]
     return np.asarray(theta - moves[:, :, 0] @ spread.T)
-
-
-def _chi2_drops(likelihood: Likelihood, point: Points, residuals: Floats, jacobian: Floats) -> Floats:
-    """About the most that χ² could fall if a part were set free."""
-    covariance, precision = likelihood.model.covariance, likelihood.precision(point.inflation)
-    with np.errstate(all="ignore"):
-        vectors = np.vstack([residuals, point.spread()[0].T @ jacobian])
-        projected = covariance.project(precision.solve(vectors[None])[0]) ** 2
-        single = projected[:1] / np.maximum(precision.effect_diagonal() - projected[1:].sum(0), 1e-30)
-        chi2_drop = covariance.by_part(np.nan_to_num(np.clip(single, 0, point.q[0])))[0]
-    return np.asarray(np.where(covariance.rank > 1, point.q[0] / 2, chi2_drop))
-
-
-def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices, Indices]:
-    """Inflations in which another part absorbs a block's misfit; the block of each, and of each part."""
-    model, covariance, inflation = likelihood.model, likelihood.model.covariance, point.inflation[0]
-    residuals, jacobian = linearised(likelihood, point)
-    explicit = model.size - model.count
-    row_blocks = 0 * covariance.blocks if explicit else covariance.blocks  # explicit effects tie rows too
-    blocks = row_blocks[covariance.part_rows]
-    misfit = np.bincount(row_blocks, residuals**2)[blocks]
-    if explicit:  # and have taken up some of the distances
-        misfit += ((point.theta[0, model.count :] @ jacobian[model.count :]) ** 2).sum()
-    share = covariance.by_part(covariance.project(np.ones((1, len(covariance)))) ** 2)[0]
-    released = 10 * (1 + misfit) / np.clip(share, 1e-4, 1)
-    # A stretch moves most readily to a part that is already inflated, or whose block fits badly.
-    chi2_drop = _chi2_drops(likelihood, point, residuals, jacobian)
-    # A inflated part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
-    inflated, shared = (
-        inflation > 0.5,
-        covariance.shared_parts | (covariance.part_rows >= model.rows - explicit),
-    )
-    contested = np.isin(covariance.part_rows, covariance.part_rows[inflated]) | np.isin(
-        blocks, blocks[inflated & shared]
-    )
-    contested |= (shared | (np.bincount(blocks)[blocks] <= FEW_PARTS)) & np.isin(blocks, blocks[inflated])
-    ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(chi2_drop + inflation)), kind="stable")
-    # Stretching a part until its term turns concave costs (M + ν) ln 2, which must be able to pay.
-    ranked = ranked[(contested | (chi2_drop > 0.3 * (covariance.measured + covariance.nu)))[ranked]]
-    trials, touched = [], []
-    for part in ranked.tolist():
-        rivals = (blocks == blocks[part]) & (inflation > 0.5)
-        variants = [inflation.copy()] + ([np.where(rivals, 0.0, inflation)] if rivals.any() else [])
-        for trial in variants:
-            trial[part] = released[part]
-        if rivals[part]:
-            variants[0][part] = 0
-        trials += variants
-        touched += [blocks[part]] * len(variants)
-        if len(trials) >= most:
-            break
-    # Sometimes only several parts together can explain a block's misfit.
-    worst = blocks[misfit.argmax()]
-    members = np.flatnonzero((blocks == worst) & (shared | ((blocks == worst).sum() <= FEW_PARTS)))
-    if len(members) > 1 and point.q[0] > 1.2 * (covariance.measured + covariance.nu)[members].min():
-        chances = np.random.default_rng(SEED).random(
-            (min(most // 4, 4 * 2 ** min(len(members), 3)), len(members))
-        )
-        for chosen in np.unique(
-            chances < np.linspace(1, min(0.3, 2 / len(members)), len(chances))[:, None], axis=0
-        ):
-            trials.append(inflation.copy())
-            trials[-1][members] = np.where(chosen, np.minimum(1e3 * released[members], 1e12), 0)
-            touched.append(worst)
-    return np.reshape(trials, (-1, len(inflation))), np.array(touched), blocks

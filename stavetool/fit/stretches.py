@@ -1,0 +1,104 @@
+"""Other minima of the gamma-variance model: those in which another uncertain error is stretched."""
+
+import numpy as np
+
+from stavetool.fit.constraints import Held
+from stavetool.fit.minima import GAIN, ROUGH, ROUGH_STEPS, affordable
+from stavetool.fit.minimiser import descend
+from stavetool.fit.starts import SEED, linearised
+from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import Points
+from stavetool.table import Floats, Indices
+
+STRETCH_STARTS = 400
+FEW_PARTS = 16  # in a block this small, any part may take over from any other
+
+
+def _chi2_drops(likelihood: Likelihood, point: Points, residuals: Floats, jacobian: Floats) -> Floats:
+    """About the most that χ² could fall if a part were set free."""
+    covariance, precision = likelihood.model.covariance, likelihood.precision(point.inflation)
+    with np.errstate(all="ignore"):
+        vectors = np.vstack([residuals, point.spread()[0].T @ jacobian])
+        projected = covariance.project(precision.solve(vectors[None])[0]) ** 2
+        single = projected[:1] / np.maximum(precision.effect_diagonal() - projected[1:].sum(0), 1e-30)
+        chi2_drop = covariance.by_part(np.nan_to_num(np.clip(single, 0, point.q[0])))[0]
+    return np.asarray(np.where(covariance.rank > 1, point.q[0] / 2, chi2_drop))
+
+
+def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices, Indices]:
+    """Inflations in which another part absorbs a block's misfit; the block of each, and of each part."""
+    model, covariance, inflation = likelihood.model, likelihood.model.covariance, point.inflation[0]
+    residuals, jacobian = linearised(likelihood, point)
+    explicit = model.size - model.count
+    row_blocks = 0 * covariance.blocks if explicit else covariance.blocks  # explicit effects tie rows too
+    blocks = row_blocks[covariance.part_rows]
+    misfit = np.bincount(row_blocks, residuals**2)[blocks]
+    if explicit:  # and have taken up some of the distances
+        misfit += ((point.theta[0, model.count :] @ jacobian[model.count :]) ** 2).sum()
+    share = covariance.by_part(covariance.project(np.ones((1, len(covariance)))) ** 2)[0]
+    released = 10 * (1 + misfit) / np.clip(share, 1e-4, 1)
+    # A stretch moves most readily to a part that is already inflated, or whose block fits badly.
+    chi2_drop = _chi2_drops(likelihood, point, residuals, jacobian)
+    # A inflated part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
+    inflated, shared = (
+        inflation > 0.5,
+        covariance.shared_parts | (covariance.part_rows >= model.rows - explicit),
+    )
+    contested = np.isin(covariance.part_rows, covariance.part_rows[inflated]) | np.isin(
+        blocks, blocks[inflated & shared]
+    )
+    contested |= (shared | (np.bincount(blocks)[blocks] <= FEW_PARTS)) & np.isin(blocks, blocks[inflated])
+    ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(chi2_drop + inflation)), kind="stable")
+    # Stretching a part until its term turns concave costs (M + ν) ln 2, which must be able to pay.
+    ranked = ranked[(contested | (chi2_drop > 0.3 * (covariance.measured + covariance.nu)))[ranked]]
+    trials, touched = [], []
+    for part in ranked.tolist():
+        rivals = (blocks == blocks[part]) & (inflation > 0.5)
+        variants = [inflation.copy()] + ([np.where(rivals, 0.0, inflation)] if rivals.any() else [])
+        for trial in variants:
+            trial[part] = released[part]
+        if rivals[part]:
+            variants[0][part] = 0
+        trials += variants
+        touched += [blocks[part]] * len(variants)
+        if len(trials) >= most:
+            break
+    # Sometimes only several parts together can explain a block's misfit.
+    worst = blocks[misfit.argmax()]
+    members = np.flatnonzero((blocks == worst) & (shared | ((blocks == worst).sum() <= FEW_PARTS)))
+    if len(members) > 1 and point.q[0] > 1.2 * (covariance.measured + covariance.nu)[members].min():
+        chances = np.random.default_rng(SEED).random(
+            (min(most // 4, 4 * 2 ** min(len(members), 3)), len(members))
+        )
+        for chosen in np.unique(
+            chances < np.linspace(1, min(0.3, 2 / len(members)), len(chances))[:, None], axis=0
+        ):
+            trials.append(inflation.copy())
+            trials[-1][members] = np.where(chosen, np.minimum(1e3 * released[members], 1e12), 0)
+            touched.append(worst)
+    return np.reshape(trials, (-1, len(inflation))), np.array(touched), blocks
+
+
+def restretched(likelihood: Likelihood, point: Points, held: Held | None = None) -> Points:
+    """The minima reached by changing which uncertain error is stretched."""
+    inflations, touched, blocks = other_stretches(likelihood, point, affordable(likelihood, STRETCH_STARTS))
+    if not len(inflations):
+        return point
+    same = np.zeros(len(inflations), dtype=np.intp)
+    found = descend(
+        likelihood,
+        point.theta[same],
+        inflations,
+        None,
+        held and held[same],
+        tolerance=ROUGH,
+        iterations=ROUGH_STEPS,
+    )
+    improved = np.flatnonzero(found.q < point.q[0] - GAIN)
+    if len(set(touched[improved].tolist())) < 2:
+        return found
+    # Gains in separate blocks add up, so take them all at once.
+    merged = point.inflation.copy()
+    for walker in improved[np.argsort(-found.q[improved])]:
+        merged[0, blocks == touched[walker]] = found.inflation[walker, blocks == touched[walker]]
+    return Points.join(found, descend(likelihood, point.theta, merged, None, held, tolerance=ROUGH))
