@@ -29,7 +29,7 @@ class _Ladder:
 
     def __init__(self, model: Model, options: Options, start: Floats, known: list[Mixture]) -> None:
         self.model, self.options, self.fitter = model.symmetrised, options, MixtureFitter(model, start)
-        rows, size = len(model.table), len(model.names)
+        rows, size = len(model.table), len(model.names) - len(model.table.relations)
         supported = max(rows // size if not model.table.is_average else rows, 1)
         if options.components and options.components > supported:
             raise model.table.refusal(
@@ -51,7 +51,7 @@ class _Ladder:
     def scores(self) -> dict[str, Floats]:
         """AIC and BIC for each K, without the normalisation that all K share."""
         fit = np.array([-2 * mixture.log_likelihood for mixture in self.mixtures])
-        free = np.arange(1, len(fit) + 1) * (len(self.model.names) + 1) - 1
+        free = np.arange(1, len(fit) + 1) * (len(self.fitter.basis) + 1) - 1
         return {"aic": fit + 2 * free, "bic": fit + math.log(len(self.model.table)) * free}
 
     def choice(self) -> int:
@@ -118,35 +118,40 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
         mixture, theta=mixture.theta[order], weights=mixture.weights[order], shares=mixture.shares[order]
     )
     weights, theta, spreads = mixture.weights, mixture.theta, ladder.fitter.spreads(mixture)
+    inference = Inference(model, options, estimates := dict[str, Estimate](), (weights, theta, spreads))
+    quantities, (theta, spreads) = model.reported, inference.reported()
     mean, widths = weights @ theta, norms(spreads)
     between = np.concatenate([spreads, (theta - mean)[:, :, None]], axis=2) * np.sqrt(weights)[:, None, None]
     spread = between.swapaxes(0, 1).reshape(len(mean), -1)
-    estimates: dict[str, Estimate] = {}
-    inference = Inference(model, options, estimates, (weights, theta, spreads))
-    for index, name in enumerate(model.names):
+    for index, name in enumerate(quantities.names):
         pieces = np.clip(
-            inference.marginal(index).densest(options.cl), model.lower[index], model.upper[index]
+            inference.marginal(index).densest(options.cl), quantities.lower[index], quantities.upper[index]
         )
-        error = float(norms(spread[index]) * model.unit[index]) * sigmas
+        error = float(norms(spread[index]) * quantities.unit[index]) * sigmas
         estimates[name] = replace(
             estimate_from(model, index, mean[index], pieces.tolist()), minus=error, plus=error
         )
     components = []
     for k, weight in enumerate(weights.tolist()):
         own = zip(
-            model.names,
-            model.outward(theta[k]).tolist(),
-            (widths[k] * model.unit * sigmas).tolist(),
+            quantities.names,
+            quantities.outward(theta[k]).tolist(),
+            (widths[k] * quantities.unit * sigmas).tolist(),
             strict=True,
         )
-        parameters = {name: Estimate(value, error, error) for name, value, error in own}
+        parameters = {
+            name: Estimate(value, error, error, derived=name not in model.names) for name, value, error in own
+        }
         components.append(
             Component(
                 weight, parameters, np.flatnonzero(mixture.shares.argmax(0) == k), correlation_of(spreads[k])
             )
         )
-    alone = norms(ladder.fitter.spreads(mixture, members_only=True)) * model.unit * sigmas
-    tolerances = norms(spread) / norms(ladder.fitter.fit.spread()[0])
+    own_spreads = quantities.propagated(mixture.theta, ladder.fitter.spreads(mixture, members_only=True))[1]
+    alone = norms(own_spreads) * quantities.unit * sigmas
+    tolerances = norms(spread) / np.maximum(
+        norms(quantities.propagated(ladder.fitter.fit.theta, ladder.fitter.fit.spread())[1][0]), 1e-300
+    )
     apart = bool((np.abs(theta - mean) > 2 * widths).any(1).all())
     return Result(
         estimates,
@@ -156,7 +161,7 @@ def _describe(ladder: _Ladder, mixture: Mixture, options: Options) -> Result:
         ),
         {
             "tolerance": float(tolerances.max()),
-            "tolerances": dict(zip(model.names, tolerances.tolist(), strict=True)),
+            "tolerances": dict(zip(quantities.names, tolerances.tolist(), strict=True)),
         },
         ("The mixture's mean lies where no component does, so it is no value to quote.",) if apart else (),
         correlation=correlation_of(spread),

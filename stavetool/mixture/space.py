@@ -6,9 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from stavetool.fit.constraints import project
 from stavetool.fit.search import search
 from stavetool.fit.starts import linearised
 from stavetool.likelihood.objective import Likelihood
+from stavetool.likelihood.points import column_sizes
 from stavetool.model.model import Model
 from stavetool.model.nuisances import decompose
 from stavetool.table import Floats
@@ -47,7 +49,12 @@ class MixtureSpace:
             self.linear = residuals, self.basis @ jacobian
 
     def theta_at(self, offsets: Floats) -> Floats:
-        return np.asarray(self.fit.theta[0] + offsets @ self.basis)
+        theta = np.asarray(self.fit.theta[0] + offsets @ self.basis)
+        if self.model.relations is None or self.model.relations.linear.all():
+            return theta
+        flat = theta.reshape(-1, self.model.size)
+        scale = np.broadcast_to(1 / column_sizes(self.fit.root), flat.shape)
+        return project(self.model, None, flat, scale)[0].reshape(theta.shape)
 
     def offsets_of(self, theta: Floats) -> Floats:
         return np.asarray((theta - self.fit.theta[0]) @ self.fit.root[0].T @ self._unwhiten)
@@ -60,7 +67,7 @@ class MixtureSpace:
     def linear_directions(self) -> Floats:
         """The offsets that move only one linear parameter of a nonlinear model."""
         moves = np.diag(np.abs(self.basis).max(0))[self.model.linear_parameters & self.model.curved]
-        return self.offsets_of(self.fit.theta + moves)
+        return self.offsets_of(self.fit.theta + moves[: 0 if self.model.relations else None])
 
     def residuals_at(self, offsets: Floats) -> tuple[Floats, Floats]:
         if self.linear:
