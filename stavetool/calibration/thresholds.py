@@ -24,9 +24,12 @@ def toys_at(local: Linearisation, tested: int | None = None, more: Floats | None
             @ design
         )
     design = design if more is None else np.vstack([design, more])
-    tests = tested is not None or more is not None
+    tests = int(tested is not None) if more is None else len(more)
     return Toys(
-        GammaVariance(local.covariance), design, local.point.inflation[0], len(design) - 1 if tests else None
+        GammaVariance(local.covariance),
+        design,
+        local.point.inflation[0],
+        len(design) - tests if tests else None,
     )
 
 

@@ -24,7 +24,7 @@ from stavetool.posterior.priors import Priors, with_priors, within_priors
 from stavetool.posterior.sampler import Chains, predictive_pulls
 from stavetool.posterior.summaries import Convergence, Density, convergence
 from stavetool.results import Band, Contour, Curve, Estimate, Result
-from stavetool.table import Floats, Table
+from stavetool.table import Floats, Indices, Table
 
 MAX_R_HAT, MAX_END_NOISE, WANTED_END_NOISE = 1.01, 0.02, 0.014
 PLATEAU = 25.0  # a likelihood that levels off within this rise lets chains drift away for ever
@@ -154,9 +154,9 @@ class _Posterior(Inference):
     def range_of(self, name: str) -> tuple[float, float]:
         return next((p.min, p.max) for p in within_priors(self.model.table).parameters if p.name == name)
 
-    def tension(self, wider: Model, row: int) -> float:
+    def tension(self, wider: Model, rows: Indices) -> float:
         """The posterior predictive tail or, where the draws cannot give it, the rise in the log posterior."""
-        covariance = wider.symmetrised.covariance
+        covariance, row = wider.symmetrised.covariance, int(rows[0])
         if covariance.blocks[row] in covariance.blocks[covariance.part_rows]:
             with np.errstate(all="ignore"):
                 pulls = predictive_pulls(
@@ -167,10 +167,10 @@ class _Posterior(Inference):
         pulls = pulls * np.sign(np.median(pulls))
         tails = np.exp([normal_log_tail(abs(pull)) for pull in pulls.tolist()])
         tails = np.where(pulls > 0, tails, 2 - tails)
-        if tails.sum() > 20 * tails.max():
+        if len(rows) == 1 and tails.sum() > 20 * tails.max():
             return significance(math.log(min(tails.mean(), 1)))
         without = search(Likelihood(with_priors(self.model), uncertain=True)).q
-        return gvm.tension_of_row(with_priors(wider), row, without, replace(self.options, interval="toys"))
+        return gvm.tension_of_row(with_priors(wider), rows, without, replace(self.options, interval="toys"))
 
 
 def combine(work: Workspace) -> Result:

@@ -13,6 +13,7 @@ from stavetool.calibration.toys import Toys
 from stavetool.combiners.chi2 import chi2_result
 from stavetool.combiners.profiled import Profiled, profile_of
 from stavetool.combiners.protocol import Combiner, Sharing, by_name
+from stavetool.combiners.tails import sigmas_of
 from stavetool.combiners.workspace import Workspace
 from stavetool.fit.linearisation import Linearisation
 from stavetool.fit.search import Fit, search
@@ -22,7 +23,7 @@ from stavetool.likelihood.objective import Likelihood
 from stavetool.model.model import Model
 from stavetool.options import Options
 from stavetool.results import Column, GoodnessOfFit, Listing, Result
-from stavetool.table import Floats, Table
+from stavetool.table import Floats, Indices, Table
 
 DETACHED = 1e14  # a variance that leaves a row no say
 TOO_COSTLY = 2e5  # the `Toys.cost` at which even the fewest toys would take minutes
@@ -37,24 +38,25 @@ def _equivalent(toys: Toys, observed: float, options: Options) -> importance.Cal
 
 
 def tension_of_row(
-    wider: Model, row: int, without: float, options: Options, home: Floats | None = None
+    wider: Model, rows: Indices, without: float, options: Options, home: Floats | None = None
 ) -> float:
-    """In sigmas, the rise in q from one row, calibrated like an interval. `without` is q before it came."""
-    tied, detach = search(Likelihood(wider, uncertain=True), home=home), np.eye(1, wider.rows, row)
+    """In sigmas, the rise in q from some rows, calibrated like an interval. `without` is q before it came."""
+    tied = search(Likelihood(wider, uncertain=True), home=home)
+    detach = np.equal.outer(rows, np.arange(wider.rows)).astype(float)
     blocks = wider.symmetrised.covariance.blocks
-    if (blocks == blocks[row]).sum() > 1:  # the row changes the parts
-        without = search(Likelihood(wider, uncertain=True, extra=DETACHED * detach[0]), home=home).q
+    if np.isin(blocks, blocks[rows]).sum() > len(rows):  # the rows change the parts
+        without = search(Likelihood(wider, uncertain=True, extra=DETACHED * detach.sum(0)), home=home).q
     rise = max(tied.q - without, 0)
     if tied.likelihood.parts:
         rise = _equivalent(
             toys_at(Linearisation(tied.likelihood, tied.best), more=detach), rise, options
         ).value
-    return math.sqrt(max(rise, 0))
+    return sigmas_of(rise, len(rows))
 
 
 class _Profiled(Profiled):
-    def tension(self, wider: Model, row: int) -> float:
-        return tension_of_row(wider, row, self.fit.q, self.options, self.carried_to(wider)[0])
+    def tension(self, wider: Model, rows: Indices) -> float:
+        return tension_of_row(wider, rows, self.fit.q, self.options, self.carried_to(wider)[0])
 
 
 def _goodness(

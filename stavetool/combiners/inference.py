@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from stavetool.combiners.tails import significance_of_origin
 from stavetool.likelihood.distributions import log_sum_exp
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import norms
@@ -13,7 +14,7 @@ from stavetool.model.model import Model
 from stavetool.model.predictors import Predictor, curve_at
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate, Result
-from stavetool.table import Floats
+from stavetool.table import Floats, Indices
 
 # One and two sigma's worth of probability; a rise of 1 holds only 39.3% in two dimensions.
 CONTOUR_PROBABILITIES = (math.erf(math.sqrt(0.5)), math.erf(math.sqrt(2)))
@@ -178,16 +179,29 @@ class Inference:
         error = norms(errors.T * np.sqrt(self.weights))
         return Band(x, mean, error, error)
 
-    def surprises(self, wider: Model, row: int) -> tuple[Floats, Floats]:
-        """Per Gaussian: the pull of `row` given the other rows, and its error from the parameters."""
-        wider, spreads = wider.symmetrised, self.spreads[:, : self.model.count]
+    def _against(self, wider: Model, rows: Indices) -> tuple[Floats, Floats, Floats]:
+        """The residuals of `wider` and their Jacobian at each mean, and these rows of its C⁻¹."""
+        wider = wider.symmetrised
         with np.errstate(all="ignore"):
             found = Likelihood(wider).residuals(self.carried_to(wider), np.zeros((1, 0)))
-        residuals, jacobian = found.values, found.jacobian
-        given = wider.covariance.quoted.solve(np.eye(1, len(wider.covariance), row)[None])[0, 0]
-        precision = float(given[row])
-        given /= math.sqrt(precision)
-        jacobian = jacobian * (self.model.unit / wider.unit)[:, None]
+        given = wider.covariance.quoted.solve(np.equal.outer(rows, np.arange(wider.rows))[None] * 1.0)[0]
+        return found.values, found.jacobian * (self.model.unit / wider.unit)[:, None], given
+
+    def joint_surprises(self, wider: Model, rows: Indices) -> tuple[Floats, Floats]:
+        """Per Gaussian: independent pulls of `rows` given the others, and their covariance with the fit's."""
+        if len(rows) == 1:
+            pulls, errors = self.surprises(wider, int(rows[0]))
+            return pulls[:, None], 1 + errors[:, None, None] ** 2
+        residuals, jacobian, given = self._against(wider, rows)
+        given = np.linalg.solve(np.linalg.cholesky(given[:, rows]), given)
+        errors = given @ jacobian.mT @ self.spreads[:, : self.model.count]
+        return residuals @ given.T, np.eye(len(rows)) + errors @ errors.mT
+
+    def surprises(self, wider: Model, row: int) -> tuple[Floats, Floats]:
+        """Per Gaussian: the pull of `row` given the other rows, and its error from the parameters."""
+        residuals, jacobian, (given,) = self._against(wider, np.array([row]))
+        precision, spreads = float(given[row]), self.spreads[:, : self.model.count]
+        given = given / math.sqrt(precision)
         errors = norms(((jacobian @ given)[:, None] @ spreads)[:, 0])
         if self.scale != 1:
             # The inputs' residuals help to predict a correlated row, and the scale widens their part too.
@@ -198,9 +212,11 @@ class Inference:
             errors = np.sqrt(np.maximum((errors / self.scale) ** 2 + excess, 0))
         return residuals @ given, errors
 
-    def tension(self, wider: Model, row: int) -> float:
-        """In sigmas, how far the result is from a further row, which `wider` has and the fit had not."""
-        pulls, errors = self.surprises(wider, row)
+    def tension(self, wider: Model, rows: Indices) -> float:
+        """In sigmas, how far the result is from further rows, which `wider` has and the fit had not."""
+        if len(rows) > 1:
+            return significance_of_origin(self.weights, *self.joint_surprises(wider, rows))
+        pulls, errors = self.surprises(wider, int(rows[0]))
         return GaussianSum(self.weights, pulls, np.hypot(1, errors)).significance_of(0.0)
 
 
@@ -216,10 +232,9 @@ class _TwoSided(Inference):
         x = self.means[0, 0] + pulls * np.where(pulls < 0, minus, plus)
         return Curve(self.outward(0, x), pulls**2, np.full(len(x), self.options.sigmas**2), "density")
 
-    def tension(self, wider: Model, row: int) -> float:
-        width = self._widths()[int(self.surprises(wider, row)[0][0] < 0)]
-        facing = Inference(
-            self.model, self.options, self.estimates, (self.weights, self.means, np.full((1, 1, 1), width))
-        )
+    def tension(self, wider: Model, rows: Indices) -> float:
+        width = self._widths()[int(self.joint_surprises(wider, rows)[0].sum() < 0)]
+        spreads = np.full((1, 1, 1), width)
+        facing = Inference(self.model, self.options, self.estimates, (self.weights, self.means, spreads))
         facing.scale = self.scale
-        return facing.tension(wider, row)
+        return facing.tension(wider, rows)

@@ -14,6 +14,7 @@ from stavetool.combiners.inference import (
     correlation_of,
     estimate_from,
 )
+from stavetool.combiners.tails import distances, sigmas_of
 from stavetool.fit.crossings import Threshold
 from stavetool.fit.intervals import Pieces, constant, interval_ends, intervals, within_reach
 from stavetool.fit.linearisation import Linearisation
@@ -28,7 +29,7 @@ from stavetool.model.model import Model
 from stavetool.model.quantities import Quantities
 from stavetool.options import Options
 from stavetool.results import Band, Contour, Curve, Estimate, GoodnessOfFit, Result
-from stavetool.table import Floats
+from stavetool.table import Floats, Indices
 
 NOTABLE_GAIN = 0.05  # in χ²
 CURVE_POINTS, SHOWN_MINIMA = 161, 6.0
@@ -190,16 +191,18 @@ class Profiled(Inference):
         )
         return Band(x, curves[0], minus, plus)
 
-    def tension(self, wider: Model, row: int) -> float:
+    def tension(self, wider: Model, rows: Indices) -> float:
         if wider.linear and not wider.bounded:
-            return super().tension(wider, row)
-        rise = math.sqrt(max(search(Likelihood(wider), home=self.carried_to(wider)[0]).q - self.fit.q, 0))
+            return super().tension(wider, rows)
+        rise = search(Likelihood(wider), home=self.carried_to(wider)[0]).q - self.fit.q
+        if self.scale == 1:
+            return sigmas_of(rise, len(rows))
         # A scale factor lowers it by as much as it would for a Gaussian.
         unscaled = Inference(
             self.model, self.options, {}, (self.weights, self.means, self.spreads / self.scale)
         )
-        plain, scaled = (math.hypot(1, fit.surprises(wider, row)[1][0]) for fit in (unscaled, self))
-        return rise * plain / scaled
+        plain, scaled = (distances(*fit.joint_surprises(wider, rows))[0] for fit in (unscaled, self))
+        return sigmas_of(rise * scaled / plain if plain else rise, len(rows))
 
 
 def _interval_notes(which: str, estimate: Estimate, bounds: tuple[float, float]) -> Iterator[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from stavetool.combiners.heterogeneity import Heterogeneity, exposure, heterogeneity
 from stavetool.combiners.profiled import Profiled
 from stavetool.combiners.protocol import Combiner, Sharing, by_name
+from stavetool.combiners.tails import sigmas_of
 from stavetool.combiners.workspace import Workspace
 from stavetool.fit.search import Fit, search
 from stavetool.fit.self_consistency import self_consistent
@@ -22,7 +23,7 @@ from stavetool.model.references import REFERENCE
 from stavetool.notation import level_text
 from stavetool.options import Options
 from stavetool.results import Result
-from stavetool.table import Floats, Table
+from stavetool.table import Floats, Indices, Table
 
 
 @dataclass(frozen=True)
@@ -109,22 +110,23 @@ class RandomEffects(Profiled):
     taus: Mapping[str, float]  # by node
     scatters: list[_Scatter]  # by quantity
 
-    def tension(self, wider: Model, row: int) -> float:
-        """The rise in χ² from the further row, judged by Student's t as the interval is."""
-        from scipy.special import stdtr
+    def tension(self, wider: Model, rows: Indices) -> float:
+        """The rise in χ² from the further rows, judged by Student's t, or F, as the interval is."""
+        from scipy.special import fdtrc
 
         likelihood = Likelihood(wider, extra=exposure(wider, row_taus(wider.table, self.taus)))
         start = wider.inward(self.model.outward(self.fit.minima.theta))
-        wald = math.sqrt(max(search(likelihood, start).q - self.fit.q, 0))
+        rise = max(search(likelihood, start).q - self.fit.q, 0)
+        wald = sigmas_of(rise, len(rows))
         moves = (
-            np.abs(wider.distances(start[:1])[1][0, : wider.count, row])
+            np.abs(wider.distances(start[:1])[1][0, : wider.count][:, rows]).max(1)
             / wider.unit
             * self.standard_errors[: wider.count]
         )
         scatter = self.scatters[int(np.nan_to_num(moves).argmax())]
         if self.options.interval == "asymptotic" or not scatter.dof or scatter.chi2 <= 0:
             return wald
-        tail = 2 * stdtr(scatter.dof, -wald / math.sqrt(scatter.chi2 / scatter.dof))
+        tail = fdtrc(len(rows), scatter.dof, rise / len(rows) / (scatter.chi2 / scatter.dof))
         return min(wald, significance(math.log(tail))) if tail > 0 else wald
 
 

@@ -53,7 +53,9 @@ def _uncorrelated(table: Table) -> Table:
 
 def _signed_tension(inference: Inference, wider: Model, row: int) -> float:
     """Positive where the row lies above the result."""
-    return math.copysign(inference.tension(wider, row), -np.median(inference.surprises(wider, row)[0]))
+    return math.copysign(
+        inference.tension(wider, np.array([row])), -np.median(inference.surprises(wider, row)[0])
+    )
 
 
 def _row_tension(table: Table, row: int, inference: Inference) -> float | None:

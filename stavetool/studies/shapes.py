@@ -55,6 +55,8 @@ def ideograms(table: Table) -> dict[str, tuple[Floats, Floats]]:
     drawn = {}
     for parameter in table.free_parameters[:MOST_CURVES] if table.model is None else ():
         rows = np.flatnonzero(np.array(table.quantities) == parameter.name)
+        if not len(rows):
+            continue
         errors = plus[rows] / 2 + minus[rows] / 2
         precise = np.argsort(errors)[:2000]
         values, errors = table.values[rows][precise], errors[precise]
