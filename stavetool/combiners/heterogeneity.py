@@ -15,7 +15,7 @@ from stavetool.likelihood.objective import Likelihood, reduce_rows
 from stavetool.model.model import Model
 from stavetool.table import Flags, Floats
 
-MOST_ROUNDS, SETTLED = 100, 1e-5
+PLAIN_ROUNDS, MOST_ROUNDS, SETTLED = 8, 100, 1e-5
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,16 @@ def heterogeneity(work: Workspace, rows: Flags) -> Heterogeneity:
         home = model.inward(start.model.outward(start.best.theta))
         fit: Fit = start if model is start.model else search(Likelihood(model), home)
         scale, variance, typical = float(model.errors[rows].min()), 0.0, 0.0
-        for _round in range(MOST_ROUNDS):
+        low, high = 0.0, math.inf
+        for step in range(MOST_ROUNDS):
             local = Linearisation(fit.likelihood, fit.best)
             # A residual that an error in x has diluted feels as much less of τ.
             exposed = exposure(model, np.where(rows, scale, 0.0)) * local.y_shares
             typical = typical or _typical_variance(local, exposed)
             before, variance = variance, _excess_variance(local, exposed, estimator)
+            low, high = (before, high) if variance > before else (low, before)
+            if step >= PLAIN_ROUNDS and high < math.inf:  # across a kink the estimate jumps, and would swing
+                variance = (low + high) / 2
             fit = search(
                 Likelihood(model, extra=variance * exposure(model, np.where(rows, scale, 0.0))),
                 fit.minima.theta,

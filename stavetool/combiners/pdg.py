@@ -18,9 +18,9 @@ from stavetool.likelihood.distributions import goodness
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import norms
 from stavetool.model.model import Model
-from stavetool.model.nodes import constant_as_quantity, linked_parts, nodes
+from stavetool.model.nodes import Part, constant_as_quantity, linked_parts, nodes
 from stavetool.results import Result
-from stavetool.table import Floats, Indices, Table
+from stavetool.table import Flags, Floats, Table
 
 FAR = 1e30  # a distance at which each working error is that of its side
 
@@ -34,15 +34,17 @@ def _unbounded(table: Table) -> Table:
     return replace(table, parameters=tuple(replace(p, min=-math.inf, max=math.inf) for p in table.parameters))
 
 
-def _central_fit(work: Workspace) -> Fit:
-    """A curve's is the χ² fit. Otherwise the working errors are held, and iterated."""
+def _central_fit(work: Workspace, first: Floats | None = None) -> Fit:
+    """A curve's is the χ² fit. Otherwise the working errors are held, and iterated from the `first` ones."""
     table, model = work.table, work.model
     if "" in nodes(table) or not model.skewed:
         return work.least_squares
-    settled = procedure.AVERAGE_SETTLED if table.is_average else procedure.FIT_SETTLED
+    settled = procedure.AVERAGE_SETTLED * model.count if table.is_average else procedure.FIT_SETTLED
 
     def fit(model: Model, _: Fit | None) -> tuple[Fit, Floats]:
-        found = procedure.iterated(model, None if work.home is None else model.inward(work.home), settled)
+        start = None if work.home is None else model.inward(work.home)
+        extra = None if first is None else np.append(first, np.zeros(model.rows - len(first)))
+        found = procedure.iterated(model, start, settled, first=extra)
         return found, model.predictions(found.theta)
 
     return self_consistent(model, fit)
@@ -58,34 +60,28 @@ def _scaling(work: Workspace, fit: Fit) -> procedure.Scaling:
     return procedure.Scaling(fit, procedure.scale_factor(fit.q, fit.model.dof))
 
 
-def _scalings(work: Workspace) -> tuple[Fit, list[tuple[Indices, procedure.Scaling]]]:
+def _scalings(work: Workspace, parts: list[Part]) -> tuple[Fit, list[procedure.Scaling]]:
     """The fit of all, and the scaling of each set of linked parameters from its own rows."""
-    table, parts = work.table, linked_parts(work.table)
-    if len(parts) == 1 and len(parts[0][1]) == len(table) and len(parts[0][0]) == len(table.free_parameters):
+    table, scalings = work.table, []
+    if len(parts) == 1 and len(parts[0].rows) == len(table) and len(parts[0].parameters) == work.model.count:
         fit = _central_fit(work)
-        return fit, [(parts[0][0], _scaling(work, fit))]
-    fit, scalings = _central_fit(work), []
-    values = dict(zip(fit.model.names, fit.model.outward(fit.theta).tolist(), strict=True))
-    for own, part in parts:
-        started = tuple(replace(p, start=values.get(p.name)) for p in part.parameters)
-        alone = Workspace(
-            replace(part, parameters=started, bin_nodes=fit.model.table.bin_nodes), work.options
-        )
-        scalings.append((own, _scaling(alone, _central_fit(alone))))
-    if fit.model.skewed and table.is_average and not table.correlated:
-        # Each average stops its iteration where it would in a file of its own.
-        extra, quantities = np.zeros(fit.model.rows), np.array(table.quantities)
-        for own, scaling in scalings:
-            rows, held = np.flatnonzero(quantities == fit.model.names[own[0]]), scaling.fit.likelihood.extra
-            extra[rows] = 0 if held is None else held[: len(rows)]
-        fit = search(Likelihood(fit.model, extra=extra, symmetric=True))
-    return fit, scalings
+        return fit, [_scaling(work, fit)]
+    starts = {} if work.home is None else dict(zip(work.model.names, work.home.tolist(), strict=True))
+    first = np.zeros(
+        len(table)
+    )  # so that each average stops its iteration where it would in a file of its own
+    for part in parts:
+        started = tuple(replace(p, start=starts.get(p.name, p.start)) for p in part.table.parameters)
+        alone = Workspace(replace(part.table, parameters=started), work.options)
+        scalings.append(_scaling(alone, fit := _central_fit(alone)))
+        first[part.rows] = 0 if fit.likelihood.extra is None else fit.likelihood.extra[: len(part.rows)]
+    return _central_fit(work, first), scalings
 
 
-def _scaled_spread(local: Linearisation, scalings: list[tuple[Indices, procedure.Scaling]]) -> Floats:
+def _scaled_spread(local: Linearisation, parts: list[Part], scalings: list[procedure.Scaling]) -> Floats:
     """The root of the covariance of θ, with each set of parameters given its scaled covariance."""
     spread = local.spread.copy()
-    for own, scaling in scalings:
+    for (own, _, _), scaling in zip(parts, scalings, strict=True):
         if scaling.spread is not None:
             old = (
                 Linearisation(scaling.fit.likelihood, scaling.fit.best).spread[: len(own)]
@@ -100,17 +96,16 @@ def _scaled_spread(local: Linearisation, scalings: list[tuple[Indices, procedure
     return spread
 
 
-def _side_factors(local: Linearisation, derived: bool) -> Floats:
-    """(2, quantity): the lower and upper error with every input's on that side, over the working one."""
+def _side_factors(local: Linearisation, averaged: Flags) -> Floats:
+    """(2, quantity): how the errors change when each `averaged` row has that of its lower, or upper, side."""
     model, factors = local.model, np.ones((2, len(local.model.reported)))
-    errors = norms(local.reported)
-    if not model.skewed or local.likelihood.working:
+    errors, held = norms(local.reported), local.likelihood.extra
+    if held is None or not averaged.any():
         return factors
 
     def with_sides(directions: Floats) -> Floats:
-        likelihood = Likelihood(
-            model, extra=procedure.working_variances(model, FAR * directions), symmetric=True
-        )
+        extra = np.where(averaged, procedure.working_variances(model, FAR * directions), held)
+        likelihood = Likelihood(model, extra=extra, symmetric=True)
         point = likelihood.evaluate(local.point.theta, local.point.inflation)[0]
         return np.asarray(
             norms(Linearisation(likelihood, point).reported) / np.where(errors > 0, errors, np.inf)
@@ -119,59 +114,55 @@ def _side_factors(local: Linearisation, derived: bool) -> Floats:
     weights = local.reported @ local.solve(local.levers)
     for side, sign in enumerate((-1, 1)):
         factors[side] = with_sides(np.full(model.rows, sign))
-        for index in range(model.count, len(errors)) if derived else ():
+        for index in range(model.count, len(errors)):
             factors[side, index] = with_sides(np.where(weights[index] < 0, -sign, sign))[index]
     return factors
 
 
-def _stretched(fit: Fit, local: Linearisation, scales: Floats, sigmas: float) -> list[Pieces] | None:
-    """The unscaled intervals times S. Only one piece that meets no bound can be stretched."""
-    model, quantities, table = fit.model, fit.model.reported, fit.model.table
-    pieces, values = intervals(profile_of(fit), constant(sigmas**2)), quantities.values(fit.best.theta)[0]
-    if any(len(each) > 1 for each in pieces[: model.count]):
-        return None
-    ends = np.array([each[0] for each in pieces]).T
-    if model.bounded and ((ends[0] <= quantities.lower) | (ends[1] >= quantities.upper))[: model.count].any():
-        return None
-    widths = np.abs(ends - values) * _side_factors(local, len(quantities) > model.count)
-    for own, part in linked_parts(table) if not table.is_average else ():
-        if "" not in nodes(part) and not _is_average(part) and not model.has_kinks:  # the fit's own errors
-            widths[:, own] = sigmas * norms(local.reported[own])
-    low, high = values - scales * widths[0], values + scales * widths[1]
-    if (low < quantities.lower).any() or (high > quantities.upper).any():
-        return None
-    stretched = [[piece] for piece in zip(low.tolist(), high.tolist(), strict=True)]
-    if curved := [
-        i
-        for i in range(model.count, len(values))
-        if not quantities.linear and (scales[i] > 1 or len(pieces[i]) > 1)
-    ]:
-        cut = intervals(profile_of(fit), lambda indices, _: (scales[indices] * sigmas) ** 2)
-        stretched = [
-            cut[i] if i in curved and (len(cut[i]) > 1 or np.isinf(cut[i]).any()) else each
-            for i, each in enumerate(stretched)
-        ]
-    return stretched
+def _intervals(fit: Fit, parts: list[Part], factors: Floats, sigmas: float) -> tuple[list[Pieces], bool]:
+    """The unscaled intervals, stretched by `factors` (side, quantity); and whether all of them could be.
+
+    Several pieces, or one that meets a bound, cannot. The profile is then cut at the factor's square.
+    """
+    model, quantities, profile = fit.model, fit.model.reported, profile_of(fit)
+    values, spread = (each[0] for each in quantities.propagated(fit.best.theta, fit.best.spread()))
+    pieces = intervals(profile, constant(sigmas**2))
+    widths = np.abs(np.array([each[0] for each in pieces]).T - values)
+    plain = np.array([len(each) == 1 for each in pieces]) & np.isfinite(widths.sum(0))
+    reach = widths * np.maximum(factors, 1) * (1 + 1e-9)
+    plain &= (values - reach[0] > quantities.lower) & (values + reach[1] < quantities.upper)
+    plain[model.count :] &= plain[: model.count].all()
+    for part in parts:
+        plain[part.parameters] = plain[part.parameters].all()
+        if not _is_average(part.table) and "" not in nodes(part.table) and not model.has_kinks:
+            widths[:, part.parameters] = sigmas * norms(spread[part.parameters])  # the PDG's δ
+    if not plain.all() and (factors != 1).any():
+        pieces = intervals(profile, lambda i, at: (factors[(at > values[i]).astype(int), i] * sigmas) ** 2)
+    low, high = (values + factors * widths * [[-1], [1]]).tolist()
+    return [[(low[i], high[i])] if plain[i] else each for i, each in enumerate(pieces)], bool(plain.all())
 
 
 def combine(work: Workspace) -> Result:
     options, table = work.options, constant_as_quantity(work.table)
     if table is not work.table or options.asymmetric != "pdg":
         work = Workspace(table, replace(options, asymmetric="pdg"))
-    fit, scalings = _scalings(work)
+    parts = linked_parts(table)
+    fit, scalings = _scalings(work, parts)
     local, model = Linearisation(fit.likelihood, fit.best), fit.model
-    spread = _scaled_spread(local, scalings)
+    spread = _scaled_spread(local, parts, scalings)
     scaled, errors = model.reported.propagated(fit.best.theta, spread[None])[1][0], norms(local.reported)
     scales = np.where(errors > 0, norms(scaled) / np.where(errors > 0, errors, 1), 1.0)
-    for own, scaling in scalings:
+    for (own, _, _), scaling in zip(parts, scalings, strict=True):
         scales[own] = scaling.factor if scaling.spread is None else scales[own]
-    pieces = _stretched(fit, local, scales, options.sigmas)
-    fit = fit if pieces else work.least_squares
+    averaged = np.zeros(model.rows, dtype=bool)
+    for part in parts:
+        averaged[part.rows] = _is_average(part.table)
+    pieces, plain = _intervals(fit, parts, scales * _side_factors(local, averaged), options.sigmas)
     profiled = Profiled(fit, options, lambda indices, _: (scales[indices] * options.sigmas) ** 2, pieces)
     largest, notes = float(scales[: model.count].max()), tuple[str, ...]()
-    if pieces:
+    if plain:
         profiled.spreads, profiled.correlation = spread[None], correlation_of(scaled)
-    if count := sum(each.left_out for _, each in scalings if each.factor > 1 or each.spread is not None):
+    if count := sum(each.left_out for each in scalings if each.factor > 1 or each.spread is not None):
         notes = (f"S leaves out {count} imprecise input{'s' * (count > 1)}, as the PDG's cutoff prescribes.",)
     details = {
         "scale_factor": largest,
@@ -179,7 +170,7 @@ def combine(work: Workspace) -> Result:
     }
     remark = f"S {'=' if np.ptp(scales[: model.count]) < 0.005 else '≤'} {largest:.2f}"
     result = profiled.result(goodness(fit.q, model.dof), details, notes, remark)
-    if pieces and "" not in nodes(table) and not fit.likelihood.working:
+    if plain and "" not in nodes(table) and not fit.likelihood.working:
         result = replace(result, inference=Inference.of(model, options, result))
     result.inference.scale = largest
     return result

@@ -52,21 +52,30 @@ def working_variances(model: Model, distances: Floats) -> Floats:
     return extra
 
 
-def iterated(model: Model, start: Floats | None, settled: float, left_out: Flags | bool = False) -> Fit:
-    """The fit whose working errors are those at its own distances."""
-    distances, chi2, fit = np.zeros(model.rows), math.inf, None
+def iterated(
+    model: Model,
+    start: Floats | None,
+    settled: float,
+    left_out: Flags | bool = False,
+    first: Floats | None = None,
+) -> Fit:
+    """The fit whose working errors are those at its own distances.
+
+    `first` holds what they add to each variance at the start. They are kept if a step would change little.
+    """
+    fits: list[Fit] = []
+    extra = working_variances(model, np.zeros(model.rows)) if first is None else first
     for step in range(MOST_STEPS):
-        likelihood = Likelihood(
-            model, extra=working_variances(model, distances) + LEFT_OUT * left_out, symmetric=True
-        )
-        fit = search(likelihood, home=start, known=fit.minima if fit and model.curved else None)
-        if not model.skewed or abs(fit.q - chi2) < settled:
-            return fit
+        likelihood = Likelihood(model, extra=extra + LEFT_OUT * left_out, symmetric=True)
+        fits = [
+            *fits[-1:],
+            search(likelihood, home=start, known=fits[-1].minima if fits and model.curved else None),
+        ]
+        if not model.skewed or (step and abs(fits[1].q - fits[0].q) < settled):
+            return fits[0 if step == 1 and first is not None else -1]
         # Very asymmetric errors can swing for ever, and smaller steps reach the same fixed point.
-        distances += (model.distance_values(fit.best.theta)[0] - distances) / (
-            1 if step < PLAIN_STEPS else 10
-        )
-        chi2 = fit.q
+        wanted = working_variances(model, model.distance_values(fits[-1].best.theta)[0])
+        extra = wanted if step < PLAIN_STEPS else extra + (wanted - extra) / 10
     raise FitError("the PDG's iteration for asymmetric errors did not settle; use -m chi2")
 
 

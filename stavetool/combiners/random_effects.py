@@ -52,7 +52,7 @@ def _heterogeneities(work: Workspace) -> dict[str, Heterogeneity]:
     averages = (
         {}
         if not any(table.quantities)
-        else {part.quantities[0]: part for _, part in linked_parts(table) if part.is_average}
+        else {part.quantities[0]: part for _, _, part in linked_parts(table) if part.is_average}
     )
     for subject, rows in (members := nodes(table)).items():
         if not subject or (len(members) == 1 and table.is_average):
@@ -88,7 +88,7 @@ def _scatters(work: Workspace, fit: Fit, taus: Mapping[str, float]) -> list[_Sca
     """For each quantity, from the rows of the parameters that are linked with it."""
     model, parts = fit.model, linked_parts(work.table)
     scatters, own_scatters = [_Scatter()] * model.count, []
-    for own, part in parts:
+    for own, _, part in parts:
         alone = fit if len(own) == model.count else fit_with(Workspace(part, work.options), taus)
         own_scatters.append(_Scatter(alone.q, alone.model.dof))
         for index in own:
@@ -97,7 +97,7 @@ def _scatters(work: Workspace, fit: Fit, taus: Mapping[str, float]) -> list[_Sca
     spread = fit.best.spread()[0, : model.count]
     for gradient in np.nan_to_num(gradients.T):
         # A function of several takes Welch and Satterthwaite's degrees of freedom.
-        shares = np.array([norms(gradient[own] @ spread[own]) for own, _ in parts])
+        shares = np.array([norms(gradient[own] @ spread[own]) for own, _, _ in parts])
         shares = (shares / (norms(shares) or 1)) ** 2
         scaled = shares * [each.chi2 / each.dof if each.dof else 1 for each in own_scatters]
         noise = sum(part**2 / each.dof for part, each in zip(scaled, own_scatters, strict=True) if each.dof)

@@ -1,6 +1,7 @@
 """Which rows measure the same thing, and which parameters the measurements link."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,15 +65,22 @@ def _involved(table: Table, subject: str, rows: Indices) -> set[str]:
     return names.union(*(table.names_in(text) for text in formulas if text))
 
 
-def linked_parts(table: Table) -> list[tuple[Indices, Table]]:
-    """The free parameters that formulas or relations link, each set with the table of its own rows."""
+class Part(NamedTuple):
+    """Free parameters that formulas or relations link, the rows that involve them, and the table of those."""
+
+    parameters: Indices
+    rows: Indices
+    table: Table
+
+
+def linked_parts(table: Table) -> list[Part]:
     position = {parameter.name: index for index, parameter in enumerate(table.free_parameters)}
 
     def among_free(names: set[str]) -> Indices:
         return np.array(sorted(position[name] for name in names if name in position), dtype=np.intp)
 
     if len(position) == 1 == len(table.parameters):
-        return [(np.arange(1), table)]
+        return [Part(np.arange(1), np.arange(len(table)), table)]
     measured = [(among_free(_involved(table, subject, rows)), rows) for subject, rows in nodes(table).items()]
     tied = [among_free(table.names_in(each.left) | table.names_in(each.right)) for each in table.relations]
     labels = linked_rows(
@@ -87,11 +95,11 @@ def linked_parts(table: Table) -> list[tuple[Indices, Table]]:
         )
         if rows:
             part = replace(table, relations=relations) if table.relations else table
-            part = part.take(np.sort(np.concatenate(rows)))
+            part = part.take(members := np.sort(np.concatenate(rows)))
             kept = tuple(
                 p for p in table.parameters if p.fixed is not None or labels[position[p.name]] == label
             )
             known = {p.name for p in kept} | {"x", *table.at}
             derived = {name: text for name, text in table.derived.items() if table.names_in(name) <= known}
-            parts.append((own, replace(part, parameters=kept, derived=derived)))
+            parts.append(Part(own, members, replace(part, parameters=kept, derived=derived)))
     return parts
