@@ -20,6 +20,7 @@ CAUSES = {
     "negative-error": "cannot be negative",
     "not-finite": "not a finite number",
     "r-in-percent": "0.2 or 20%",
+    "same-sign-shifts": "{up: ..., down: ...}",
     "singular": "A and B are fully correlated",
     "undeclared-source": "'lumi'.*stated under sources",
     "zero-error": "'B' has no uncertainty",
@@ -44,7 +45,16 @@ def test_refusals_give_the_line_and_the_cause(path, command):
 
 
 @needs_external
-@pytest.mark.parametrize(("name", "count"), [("pdg-averages.yaml", 1169), ("nist", 26)])
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("pdg-averages.yaml", 1169),
+        ("nist", 26),
+        ("pdg-fits.yaml", 10),
+        ("pdg-fit-b0.yaml", 1),
+        ("cosmology/pantheon.yaml", 1),
+    ],
+)
 def test_external_results_are_reproduced(name, count):
     run = stave("check", EXTERNAL / name, "--format", "json", "--jobs", 1)
     assert [line for line in run.stderr.splitlines() if ": error: " in line] == []

@@ -104,7 +104,7 @@ def crossings(
         step = -excess / slope * 2 * rise / (rise + np.sqrt(np.maximum(rise**2 - excess, 0)))
         done = (np.abs(step) < PRECISION * tried) & (np.abs(excess) < 10 * PRECISION * level) & (slope > 0)
         growth = 4.0 ** min(1 + attempt // 3, 2 if profile.curved else 8)
-        farthest = np.minimum(tried * growth, room[walks])
+        farthest = np.minimum(np.maximum(tried * growth, distance[walks]), room[walks])
         fallback = np.where(np.isinf(high), farthest, np.where(high > 100 * low, high / 8, (low + high) / 2))
         # A long step may have failed to follow the valley, so its verdict is tried again from close by.
         doubted = (

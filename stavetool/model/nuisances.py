@@ -66,7 +66,13 @@ class Decomposition:
 
     @cached_property
     def exact(self) -> Errors:
-        covariance, slopes, shared = self.symmetrised.covariance, self.symmetrised.slopes, self.cutter.shared
+        covariance, slopes, shared = self.symmetrised.covariance, self.symmetrised.slopes, []
+        for effects in self.cutter.shared:
+            # A source that is declared one nuisance parameter stays one, where only an asymmetric row has it.
+            alone = effects.name and len(effects.rows) == 1 and effects.source.assumption != "none"
+            if alone and effects.slopes is None and covariance.skewed[effects.rows[0]]:
+                effects = replace(effects, slopes=np.array([effects.columns] * 2))
+            shared.append(effects)
         if count := sum(effects.columns.shape[1] for effects in shared if effects.slopes is not None):
             slopes, shared = _asymmetric_made_explicit(shared, self.rows, count)
             covariance = assemble(self.cutter, self._mixed(shared), self.rows + count, checked=True)
