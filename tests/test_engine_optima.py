@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from stavetool import Table, combine, with_model
+from stavetool.fit import steps
 
 # STAVE_SEEDS=10 runs ten times as many sets.
 SCALE = int(os.environ.get("STAVE_SEEDS", "1"))
@@ -168,3 +169,20 @@ def test_gvm_line_through_outliers(seed):
             brute_force.grid_around(shifted, errors),
         )
         assert least == approx(best.fun + 1, abs=1e-4)
+
+
+@seeds(10)
+def test_a_step_by_the_normal_equations_is_the_one_by_svd(seed, monkeypatch):
+    rng = np.random.default_rng([7, seed])
+    root, residual, normals = rng.normal(size=(5, 8, 8)), rng.normal(size=(5, 8)), rng.normal(size=(5, 2, 8))
+    system = (
+        root,
+        residual,
+        rng.choice([0, 0.5, 1, 1], (5, 8)),
+        rng.choice([0, 0.3], 5),
+        normals if seed % 2 else None,
+    )
+    fast = steps.damped_step(*system)
+    monkeypatch.setattr(steps, "FEW_PARAMETERS", 99)
+    for found, expected in zip(fast, steps.damped_step(*system), strict=True):
+        assert found == approx(expected, abs=1e-7)

@@ -1,4 +1,4 @@
-"""Formulas, relations, derived quantities, bins, errors in x and functions, against independent calculations."""
+"""Formulas, relations, derived quantities, bins, errors in x and functions, against brute force."""
 
 import math
 from dataclasses import replace

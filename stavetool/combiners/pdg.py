@@ -34,48 +34,54 @@ def _unbounded(table: Table) -> Table:
     return replace(table, parameters=tuple(replace(p, min=-math.inf, max=math.inf) for p in table.parameters))
 
 
-def _central_fit(work: Workspace, first: Floats | None = None) -> Fit:
-    """A curve's is the χ² fit. Otherwise the working errors are held, and iterated from the `first` ones."""
-    table, model = work.table, work.model
-    if "" in nodes(table) or not model.skewed:
-        return work.least_squares
+def _central_fit(model: Model, starts: Floats | None, first: Floats | None = None) -> Fit:
+    """A curve's is the χ² fit. Otherwise the working errors are held, and iterated from the `first` ones.
+
+    `starts` (start, parameter) are in the table's units.
+    """
+    table = model.table
     settled = procedure.AVERAGE_SETTLED * model.count if table.is_average else procedure.FIT_SETTLED
 
     def fit(model: Model, _: Fit | None) -> tuple[Fit, Floats]:
-        start = None if work.home is None else model.inward(work.home)
-        extra = None if first is None else np.append(first, np.zeros(model.rows - len(first)))
-        found = procedure.iterated(model, start, settled, first=extra)
+        start = None if starts is None else model.inward(starts)
+        if "" in nodes(table):
+            found = search(Likelihood(model), start)
+        else:
+            extra = None if first is None else np.append(first, np.zeros(model.rows - len(first)))
+            found = procedure.iterated(model, start, settled, first=extra)
         return found, model.predictions(found.theta)
 
     return self_consistent(model, fit)
 
 
-def _scaling(work: Workspace, fit: Fit) -> procedure.Scaling:
-    if _is_average(work.table):
+def _scaling(fit: Fit) -> procedure.Scaling:
+    table = fit.model.table
+    if _is_average(table):
         return procedure.of_average(
-            _central_fit(Workspace(_unbounded(work.table), work.options)) if fit.model.bounded else fit
+            _central_fit(Model(_unbounded(table)), None) if fit.model.bounded else fit
         )
-    if "" not in nodes(work.table):
+    if "" not in nodes(table):
         return procedure.of_constrained_fit(fit)
     return procedure.Scaling(fit, procedure.scale_factor(fit.q, fit.model.dof))
 
 
 def _scalings(work: Workspace, parts: list[Part]) -> tuple[Fit, list[procedure.Scaling]]:
     """The fit of all, and the scaling of each set of linked parameters from its own rows."""
-    table, scalings = work.table, []
-    if len(parts) == 1 and len(parts[0].rows) == len(table) and len(parts[0].parameters) == work.model.count:
-        fit = _central_fit(work)
-        return fit, [_scaling(work, fit)]
-    starts = {} if work.home is None else dict(zip(work.model.names, work.home.tolist(), strict=True))
+    table, model, scalings = work.table, work.model, []
+    starts = model.outward(work.least_squares.minima.theta) if model.curved else None
+    as_chi2 = "" in nodes(table) or not model.skewed
+    if len(parts) == 1 and len(parts[0].rows) == len(table) and len(parts[0].parameters) == model.count:
+        fit = work.least_squares if as_chi2 else _central_fit(model, starts)
+        return fit, [_scaling(fit)]
     first = np.zeros(
         len(table)
     )  # so that each average stops its iteration where it would in a file of its own
     for part in parts:
-        started = tuple(replace(p, start=starts.get(p.name, p.start)) for p in part.table.parameters)
-        alone = Workspace(replace(part.table, parameters=started), work.options)
-        scalings.append(_scaling(alone, fit := _central_fit(alone)))
+        alone = Model(replace(part.table, bin_nodes=model.table.bin_nodes))
+        fit = _central_fit(alone, starts[:, part.parameters] if starts is not None and alone.curved else None)
+        scalings.append(_scaling(fit))
         first[part.rows] = 0 if fit.likelihood.extra is None else fit.likelihood.extra[: len(part.rows)]
-    return _central_fit(work, first), scalings
+    return work.least_squares if as_chi2 else _central_fit(model, starts, first), scalings
 
 
 def _scaled_spread(local: Linearisation, parts: list[Part], scalings: list[procedure.Scaling]) -> Floats:

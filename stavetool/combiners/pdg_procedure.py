@@ -69,7 +69,7 @@ def iterated(
         likelihood = Likelihood(model, extra=extra + LEFT_OUT * left_out, symmetric=True)
         fits = [
             *fits[-1:],
-            search(likelihood, home=start, known=fits[-1].minima if fits and model.curved else None),
+            search(likelihood, fits[-1].minima.theta if fits and model.curved else start),
         ]
         if not model.skewed or (step and abs(fits[1].q - fits[0].q) < settled):
             return fits[0 if step == 1 and first is not None else -1]
@@ -134,7 +134,7 @@ def of_constrained_fit(fit: Fit) -> Scaling:
         dropped[rows] = variance[rows] > CUTOFF**2 * len(rows) * of_node[rows]
     left_out = _padded(model, dropped)
     try:
-        second = iterated(model, fit.theta, FIT_SETTLED, left_out) if dropped.any() else fit
+        second = iterated(model, fit.best.theta, FIT_SETTLED, left_out) if dropped.any() else fit
         usable = bool((norms(second.best.spread()[0]) < 1e6 * norms(fit.best.spread()[0]) + 1e-300).all())
     except StaveError:
         usable = False
@@ -148,6 +148,6 @@ def of_constrained_fit(fit: Fit) -> Scaling:
         factors[kept] = scale_factor(float(squares[kept].sum()), len(kept))
     if factors.max() == 1:
         return Scaling(fit)
-    last = iterated(_with_errors_scaled(model, factors), second.theta, FIT_SETTLED, left_out)
+    last = iterated(_with_errors_scaled(model, factors), second.best.theta, FIT_SETTLED, left_out)
     spread = Linearisation(last.likelihood, last.best).spread[: model.count] * model.unit[:, None]
     return Scaling(fit, spread=spread, left_out=int(dropped.sum()))

@@ -22,7 +22,11 @@ FEW_PARAMETERS = 5
 def _scored(likelihood: Likelihood, theta: Floats) -> tuple[Floats, Floats]:
     """The starts with their linear parameters fitted, and a score by which to rank them."""
     model = likelihood.model
-    if model.linear_parameters.any() or likelihood.parts or model.covariance.panels or model.relations:
+    # Among many formulas, most parameters are measured too directly for a fit of some to change the ranking.
+    many = model.predictor.positions is None and model.count > FEW_PARAMETERS
+    if not many and (
+        model.linear_parameters.any() or likelihood.parts or model.covariance.panels or model.relations
+    ):
         tried = with_best_linear(likelihood, theta)
         return tried.theta, tried.q
     with np.errstate(all="ignore"):

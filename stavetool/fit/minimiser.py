@@ -92,7 +92,7 @@ def _propose(likelihood: Likelihood, walkers: _Walkers, may_leap: bool) -> _Step
         if normals is not None:
             gradient = gradient - (multipliers(model, here, normals, free)[:, None] @ normals)[:, 0]
         free = free & ~np.where(gradient > 0, here.theta <= box[0], here.theta >= box[1])
-    root = np.concatenate([here.root, walkers.kinks], axis=1) if walkers.kinks.size else here.root
+    root = np.concatenate([here.root, walkers.kinks], axis=1) if walkers.kinks.any() else here.root
     system = (root, here.residual, free / walkers.size, walkers.damping, normals)
     step, promised, remaining = damped_step(*system)
     theta = here.theta + step * walkers.reach[:, None]

@@ -143,7 +143,7 @@ def search(
     if bumpy and not known:
         found = _widen(likelihood, found)
     rough_best = not likelihood.quadratic and found.residual[0] @ found.residual[0] > 1e-10
-    if rough_best or known or bumpy or start is not None or not found.converged[0]:
+    if rough_best or known or bumpy or not found.converged[0]:
         rough = found.converged | (np.arange(len(found)) == 0)
         found = distinct(descend(likelihood, found.theta[rough], found.inflation[rough], iterations=100))
         if not found.converged[0]:

@@ -1,5 +1,6 @@
 """A batch of points in parameter space, each with the least-squares system that describes it nearby."""
 
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -9,6 +10,7 @@ from stavetool.table import Flags, Floats, Indices
 
 SINGULAR = 1e-14
 TINY = 1e-290
+WELL_CONDITIONED = 1e-4  # the least pivot, among columns of size 1, at which no SVD is needed
 
 
 def norms(vectors: Floats) -> Floats:
@@ -31,6 +33,13 @@ def covariance_root(root: Floats, normals: Floats) -> Floats:
         normals = normals / size
         basis = np.linalg.svd(normals / np.maximum(norms(normals), TINY)[:, :, None])[2][:, count:].mT
         root = root @ basis
+    elif (
+        root.shape[1] == root.shape[2]
+        and np.abs(root.diagonal(axis1=1, axis2=2)).min(initial=1) > WELL_CONDITIONED
+    ):
+        with suppress(np.linalg.LinAlgError):
+            if np.abs(spread := np.linalg.inv(root)).max(initial=0) < WELL_CONDITIONED**-2:
+                return np.asarray(spread / size.mT)
     _, values, vectors = np.linalg.svd(root, full_matrices=False)
     spread = vectors.mT / np.maximum(values, SINGULAR)[:, None]
     return np.asarray((spread if basis is None else basis @ spread) / size.mT)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stavetool.model.predictors import Formulas, Predictor
+from stavetool.model.predictors import Predictor
 from stavetool.table import Flags, Floats, Table
 
 LOG_STEPS = 12
@@ -10,18 +10,21 @@ CLOSE_ENOUGH = 0.2  # in the logarithm of each parameter
 LONGEST_LOG_STEP = 30.0
 
 
-def _from_formulas(table: Table, start: Floats, unknown: Flags) -> Floats:
+def _from_formulas(
+    table: Table, predictor: Predictor, relations: Predictor | None, start: Floats, unknown: Flags
+) -> Floats:
     """Fit the unknown parameters' logarithms, in which products and ratios are linear at any scale."""
-    rows = [row for row, subject in enumerate(table.subjects) if subject and table.values[row]]
-    left = [table.subjects[row] for row in rows] + [relation.left for relation in table.relations]
-    formulas = Formulas(table, left + [relation.right for relation in table.relations])
+    rows = np.array([bool(subject) for subject in table.subjects])
     for _ in range(LOG_STEPS):
-        (values,), (jacobian,) = formulas.with_jacobian(start[None])
-        misses = np.log(values[: len(left)] / np.append(table.values[rows], values[len(left) :]))
-        slopes = (jacobian * start[:, None] / values)[unknown]
-        slopes[:, len(rows) : len(left)] -= slopes[:, len(left) :]
-        usable = np.isfinite(misses + slopes[:, : len(left)].sum(0))
-        step = -np.linalg.lstsq(slopes[:, : len(left)][:, usable].T, misses[usable], rcond=1e-3)[0]
+        (values,), (jacobian,) = predictor.with_jacobian(start[None])
+        misses, slopes = np.log(values / table.values)[rows], (jacobian * start[:, None] / values)[:, rows]
+        if relations is not None:
+            (values,), (jacobian,) = relations.with_jacobian(start[None])
+            size = np.abs(jacobian * start[:, None]).sum(0)
+            misses = np.append(misses, np.clip(values / size, -1, 1))
+            slopes = np.hstack([slopes, jacobian * start[:, None] / size])
+        usable = np.isfinite(misses + slopes[unknown].sum(0))
+        step = -np.linalg.lstsq(slopes[unknown][:, usable].T, misses[usable], rcond=1e-3)[0]
         start[unknown] *= np.exp(np.clip(step, -LONGEST_LOG_STEP, LONGEST_LOG_STEP))
         if np.abs(step).max() < CLOSE_ENOUGH:
             break
@@ -41,7 +44,7 @@ def _epochs(predictor: Predictor, start: Floats) -> Flags:
     return found
 
 
-def first_guess(table: Table, predictor: Predictor) -> Floats:
+def first_guess(table: Table, predictor: Predictor, relations: Predictor | None) -> Floats:
     parameters, direct = table.free_parameters, dict[str, list[float]]()
     for quantity, value in zip(table.quantities, table.values.tolist(), strict=True):
         if quantity and value:
@@ -52,8 +55,8 @@ def first_guess(table: Table, predictor: Predictor) -> Floats:
     start = np.array([suggested.get(p.name, 1.0) for p in parameters])
     unknown = np.array([p.name not in suggested for p in parameters])
     with np.errstate(all="ignore"):
-        if unknown.any() and (table.relations or any(table.subjects)):
-            start = _from_formulas(table, start, unknown)
+        if unknown.any() and (relations or any(table.subjects)):
+            start = _from_formulas(table, predictor, relations, start, unknown)
         # Far from the data, an epoch would inherit the period's error many times over.
         if unknown.any() and predictor.positions is not None and predictor.phases(start[None]):
             start[unknown & _epochs(predictor, start)] = np.median(predictor.positions)

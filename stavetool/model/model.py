@@ -62,7 +62,9 @@ class Model:
         self.boxed: Flags = np.isfinite(self.lower) & np.isfinite(self.upper)
         self._offset, self._design = self._affine_part()
         self.start = self.inward(
-            np.clip(self.origin, lower, upper) if straight else first_guess(table, self.predictor)
+            np.clip(self.origin, lower, upper)
+            if straight
+            else first_guess(table, self.predictor, self.relations)
         )
 
     def _padded(self, own: Floats | Flags, nuisances: Flags | float) -> np.ndarray:

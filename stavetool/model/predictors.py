@@ -64,23 +64,23 @@ class Formulas(Predictor):
         self, table: Table, texts: Sequence[str], columns: Mapping[str, Floats] | None = None
     ) -> None:
         self._table, self._columns = table, columns or {}
-        self._texts = list(dict.fromkeys(texts))
+        position = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+        self._texts = list(position)
         self._order = (
-            np.array([self._texts.index(text) for text in texts])
-            if len(self._texts) < len(texts)
-            else slice(None)
+            np.array([position[text] for text in texts]) if len(self._texts) < len(texts) else slice(None)
         )
         self._compiled = self._compile()
         self.linear = np.array(self._compiled.linear, dtype=bool)
         self.positions = self._columns.get("x")
 
     def _compile(self, *variables: str) -> "Compiled":
-        from stavetool.formula import Compiled, parse
+        from stavetool.formula import Compiled, Formula, parse
 
         table = self._table
+        names = {parameter.name for parameter in table.parameters}  # a quantity's name need not be a formula
         constants: dict[str, Any] = {p.name: p.fixed for p in table.parameters if p.fixed is not None}
         return Compiled(
-            [parse(text) for text in self._texts],
+            [Formula(text, (text,), (text,)) if text in names else parse(text) for text in self._texts],
             [*(p.name for p in table.free_parameters), *variables],
             constants | dict(self._columns),
             {name: parse(text) for name, text in table.derived.items()},
@@ -250,7 +250,9 @@ def predictor_of(table: Table, errors: Floats) -> Predictor:
             rows = np.flatnonzero([subject == text for subject in table.subjects])
             parts.append((rows, _curve(replace(table, model=text, function=None), rows, errors)))
             placed[rows] = True
-    if len(rows := np.flatnonzero(formulas & ~placed)):
+    if (formulas & ~placed).any():  # direct measurements join them, since one predictor is faster than two
+        formulas |= np.array(table.quantities) != ""
+        rows = np.flatnonzero(formulas & ~placed)
         parts.append((rows, Formulas(table, [table.subjects[row] for row in rows.tolist()])))
     if len(table.points):
         parts.append((table.points, _curve(table, table.points, errors)))
