@@ -183,10 +183,20 @@ class PostFit(Frozen):
     """
 
     group: str
+    rows: Indices  # its estimates, ascending
     sources: tuple[str, ...]
     covariance: Floats  # V[sources, sources]
     pulls: Floats
     place: Place | None = None
+
+    def shifts(self, sources: Mapping[str, Source]) -> Floats:
+        """(source, row): those of its own sources on its own rows."""
+        shifts = [sources[name].up[sources[name].rows.searchsorted(self.rows)] for name in self.sources]
+        return np.reshape(shifts, (len(self.sources), len(self.rows)))
+
+    def take(self, new_row: Indices) -> Self:
+        rows = np.sort(new_row[self.rows])
+        return replace(self, rows=rows[rows >= 0])
 
 
 @dataclass(frozen=True)
@@ -406,13 +416,40 @@ class Table(Frozen):
         return np.maximum(np.maximum(up, down), 0), np.maximum(-np.minimum(up, down), 0)
 
     def errors(self, kind: Literal["total", "stat", "sys"] = "total") -> tuple[Floats, Floats]:
-        """Each row's upper and lower error, summed in quadrature. An unsplit `error` is only in the total."""
-        plus, minus = np.zeros((2, len(self)))
-        for source in self.sources:
-            if kind in ("total", source.name if source.name in ("stat", "error") else "sys"):
-                for total, shift in zip((plus, minus), self.sides(source), strict=True):
-                    total[source.rows] = np.hypot(total[source.rows], shift)
+        """Each row's upper and lower error, as published. An unsplit `error` is only in the total."""
+        sources = [
+            s for s in self.sources if kind in ("total", s.name if s.name in ("stat", "error") else "sys")
+        ]
+        plus, minus = self.in_quadrature(sources)
+        if not self.postfits and not self.source_correlations:
+            return plus, minus
+        by_name, sides = {source.name: source for source in sources}, np.array([plus, minus])
+        unit = np.where(sides > 0, sides, 1)
+        cross = np.zeros(sides.shape)  # as a share of the variance
+        for fit in self.postfits if kind != "stat" else ():
+            shifts = fit.shifts(by_name)[None] / unit[:, None, fit.rows]
+            cross[:, fit.rows] += (shifts * (fit.covariance @ shifts - shifts)).sum(1)
+        for *names, rho in self.source_correlations:
+            if by_name.keys() >= set(names):
+                first, second = (self._signed_sides(by_name[name]) / unit for name in names)
+                for fit in self.postfits:  # its covariance has the say on its own sources
+                    first[:, fit.rows] *= set(names).isdisjoint(fit.sources)
+                cross += 2 * rho * first * second
+        plus, minus = sides * np.sqrt(np.maximum(1 + cross, 0))
         return plus, minus
+
+    def in_quadrature(self, sources: Iterable[Source]) -> tuple[Floats, Floats]:
+        """Each row's upper and lower error, were these sources independent."""
+        plus, minus = np.zeros((2, len(self)))
+        for source in sources:
+            for total, shift in zip((plus, minus), self.sides(source), strict=True):
+                total[source.rows] = np.hypot(total[source.rows], shift)
+        return plus, minus
+
+    def _signed_sides(self, source: Source) -> Floats:
+        sides = np.zeros((2, len(self)))
+        sides[:, source.rows] = np.copysign(self.sides(source), np.subtract(*self.shifts(source)))
+        return sides
 
     def take(self, rows: Indices) -> Self:
         """The table of these rows, in this order. A parameter that only lost rows involve is dropped."""
@@ -447,12 +484,14 @@ class Table(Frozen):
             slopes={name: column[rows] for name, column in self.slopes.items()},
             last_digits=cut(self.last_digits),
         )
-        present = {source.name for source in taken.sources}.union(*(fit.sources for fit in self.postfits))
-        groups = set(taken.groups)
+        present, fits = (
+            {source.name for source in taken.sources},
+            (fit.take(new_row) for fit in self.postfits),
+        )
         taken = replace(
             taken,
             source_correlations=tuple(link for link in self.source_correlations if present >= set(link[:2])),
-            postfits=tuple(fit for fit in self.postfits if fit.group in groups),
+            postfits=tuple(fit for fit in fits if len(fit.rows)),
         )
         return taken._without_unused()
 

@@ -23,6 +23,7 @@ def toys_at(local: Linearisation, tested: int | None = None, more: Floats | None
             np.linalg.qr(gradient[:, None] / (np.abs(gradient).max() or 1), mode="complete")[0].T[::-1]
             @ design
         )
+    design = np.vstack([local.model.nulls, design])
     design = design if more is None else np.vstack([design, more])
     tests = int(tested is not None) if more is None else len(more)
     return Toys(

@@ -39,6 +39,7 @@ class Workspace:
     def model(self) -> Model:
         """Where to start from: with the percentages and the quadrature of the χ² fit, if there is one."""
         settles = self.table.bins is not None or any(source.follows_fit for source in self.table.sources)
+        settles = settles or (self._compiled.curved and len(self._compiled.nulls) > 0)
         return self._outcome.model if settles and isinstance(self._outcome, Fit) else self._compiled
 
     @property

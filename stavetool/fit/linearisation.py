@@ -102,7 +102,7 @@ class Linearisation:
             )
             for effects, pull, error, row, stretch in zip(
                 named,
-                (solved @ self.residuals).tolist(),
+                (model.nuisances.means + solved @ self.residuals).tolist(),
                 errors.tolist(),
                 impacts.tolist(),
                 stretches,

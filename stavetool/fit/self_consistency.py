@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from stavetool.errors import FitError
+from stavetool.errors import FitError, StaveError
 from stavetool.fit.search import Fit, search
 from stavetool.likelihood.objective import Likelihood
 from stavetool.model.model import Model
@@ -57,11 +57,27 @@ def best_fit(model: Model, uncertain: bool = False, home: Floats | None = None) 
     """The global fit, by χ² or with errors on errors. `home` holds parameter values in the table's units."""
 
     def fit(model: Model, last: Fit | None) -> tuple[Fit, Floats]:
-        near = None if home is None or last else model.inward(home)
-        found = search(Likelihood(model, uncertain), home=near, known=last.minima if last else None)
+        likelihood = Likelihood(model, uncertain)
+        near = None if home is None or last else likelihood.model.inward(home)
+        found = search(likelihood, home=near, known=last.minima if last else None)
         return found, model.predictions(found.theta)
 
-    return self_consistent(model, fit)
+    return self_consistent(
+        _started_at_relaxed_fit(model) if model.curved and len(model.nulls) else model, fit
+    )
+
+
+def _started_at_relaxed_fit(model: Model) -> Model:
+    """Only near the data does it show whether a curve normalises itself, and whether it can meet the sum."""
+    table, relaxed = model.table, Model(model.table, model.asymmetric, relaxed=True).symmetrised
+    try:
+        theta = search(Likelihood(relaxed)).theta
+    except StaveError:  # some parameter needs the relations
+        return model
+    relaxed.require_agreement(theta)
+    values = dict(zip(model.names, relaxed.outward(theta).tolist(), strict=True))
+    started = tuple(replace(p, start=values.get(p.name)) for p in table.parameters)
+    return Model(replace(table, parameters=started), model.asymmetric)
 
 
 def with_converged_bins(fit: Fit) -> Fit:

@@ -128,7 +128,7 @@ def rivals(
 
 def subsets(model: Model, most: int) -> Indices:
     """Sets of as many rows as there are parameters: some set holds no outlier."""
-    size, count = model.rows, model.size - len(model.table.relations)
+    size, count = model.rows, model.size - model.relation_count
     if math.comb(size, count) <= most:
         return np.array(list(combinations(range(size), count)))
     # One row from each stretch of x, or a wide random choice when that is too regular.

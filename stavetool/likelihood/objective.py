@@ -72,6 +72,9 @@ class Likelihood:
     def __init__(
         self, model: Model, uncertain: bool = False, extra: Floats | None = None, symmetric: bool = False
     ) -> None:
+        if uncertain and model.uncertain is not model:
+            controlled, model = model.symmetrised.rows, model.uncertain
+            extra = None if extra is None else np.insert(extra, controlled, np.zeros(model.auxiliary))
         self.model, self.extra, covariance = model, extra, model.covariance
         self.working = (
             WorkingErrors(model, extra)

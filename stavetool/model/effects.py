@@ -1,13 +1,14 @@
 """A table's sources, cut into independent effects and into parts that each have one uncertain variance."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from stavetool.blocks import matrix_blocks
 from stavetool.errors import Diagnostic, InputError
-from stavetool.table import MAX_BLOCK, Block, Floats, Indices, Source, Table
+from stavetool.table import MAX_BLOCK, Block, Floats, Indices, PostFit, Source, Table
 
 KNOWN = -1  # the part of an exactly known effect, until the parts have been counted
 SMALLEST_R = 1e-8  # below it the gamma-variance model is Gaussian to double precision
@@ -30,6 +31,16 @@ class Effects:
     slopes: Floats | None = None  # where the sides differ: the columns for effects above 0, and below
     name: str = ""  # of an effect that is one nuisance parameter
 
+    def extended(self, rows: Indices, shifts: Floats) -> Self:
+        """One effect with these symmetric shifts on further rows."""
+        more = shifts[:, None]
+        return replace(
+            self,
+            rows=np.append(self.rows, rows),
+            columns=np.vstack([self.columns, more]),
+            slopes=None if self.slopes is None else np.concatenate([self.slopes, [more, more]], axis=1),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class OwnErrors:
@@ -42,7 +53,8 @@ class OwnErrors:
 
 
 def total_errors(table: Table) -> Floats:
-    return np.asarray(np.hypot(*table.errors()) * np.sqrt(0.5))
+    """With every source independent, and at the width of its prior."""
+    return np.asarray(np.hypot(*table.in_quadrature(table.sources)) * np.sqrt(0.5))
 
 
 def source_sizes(table: Table, source: Source, total: Floats) -> Floats:
@@ -95,6 +107,15 @@ class Cutter:
 
     def add_source(self, source: Source) -> None:
         _SourceCutter(self, source).cut()
+
+    def add_idle(self, fit: PostFit, names: list[str]) -> None:
+        """A fit's nuisance parameters that shift no row. They may still be correlated with some that do."""
+        present, sources = {each.name for each in self.shared}, {s.name: s for s in self.table.sources}
+        for name, source in zip(names, map(sources.__getitem__, fit.sources), strict=True):
+            if name not in present:
+                r = float(source.r[source.rows.searchsorted(fit.rows[0])])
+                part = int(self.new_parts(source.name, [r])[0]) if r > SMALLEST_R else KNOWN
+                self.shared.append(Effects(source, fit.rows[:0], np.zeros((0, 1)), part, name=name))
 
 
 class _SourceCutter:

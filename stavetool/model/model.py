@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from stavetool.model.first_guess import first_guess
-from stavetool.model.nuisances import decompose
-from stavetool.model.predictors import Formulas, Linear, predictor_of
+from stavetool.model.implied import Implied, Reach, singular
+from stavetool.model.nuisances import Decomposition, decompose
+from stavetool.model.predictors import Formulas, Linear, Predictor, Stacked, predictor_of
 from stavetool.model.quantities import Quantities
 from stavetool.table import Flags, Floats, Table
 
@@ -17,18 +18,29 @@ BEARABLE_ROUNDOFF = 1e-3  # in errors: the most that rounding may move a formula
 class Model:
     """θ holds the free parameters as (value − origin)/unit, and then any explicit nuisance parameters.
 
-    The rows are the measurements, the control measurements, and the priors of those nuisance parameters.
-    A `symmetrised` model has none: its shared errors are made symmetric. `like` lends its origin and unit.
+    The rows are the measurements, the control measurements, any `auxiliary` rows (see `uncertain`), and the
+    priors of those nuisance parameters. A `symmetrised` model has none: its shared errors are made symmetric.
+
+    The covariance's null directions, `nulls`, are out of χ² and `dof`. The relations that they imply follow
+    the table's in `relations`, unless it is `relaxed`. `like` lends those, and its origin and unit.
     """
 
     origin: Floats
     unit: Floats
 
     def __init__(
-        self, table: Table, asymmetric: str = "pdg", *, symmetrised: bool = False, like: "Model | None" = None
+        self,
+        table: Table,
+        asymmetric: str = "pdg",
+        *,
+        symmetrised: bool = False,
+        auxiliary: bool = False,
+        relaxed: bool = False,
+        like: "Model | None" = None,
     ) -> None:
         self.table, self.asymmetric, self.is_symmetrised = table, asymmetric, symmetrised
-        parameters, decomposition = table.free_parameters, decompose(table)
+        parameters = table.free_parameters
+        self._decomposition = decomposition = Decomposition(table, True) if auxiliary else decompose(table)
         if len(parameters) <= len(table.relations):
             why = "the relations leave no parameter free" if parameters else "every parameter is fixed"
             raise table.refusal(f"{why}, so there is nothing to estimate; free one")
@@ -37,10 +49,17 @@ class Model:
         self.covariance, self.slopes = self.nuisances.covariance, self.nuisances.slopes
         self.count, explicit = len(parameters), self.slopes.shape[1]
         self.size, self.rows = self.count + explicit, len(self.covariance)
-        self.dof = self.rows - self.size + len(table.relations)
+        self.auxiliary, offsets = decomposition.auxiliary, self.nuisances.offsets
+        # What the predictions are compared with. A post-fit input moves as others add to what it knew.
+        self.values = table.values if offsets is None else table.values - self.errors * offsets[: len(table)]
         self.predictor = predictor_of(table, self.errors)
         sides = [f"({each.left}) - ({each.right})" for each in table.relations]
-        self.relations = Formulas(table, sides) if sides else None
+        self._stated = Formulas(table, sides) if sides else None
+        self._implied: Implied | None = None if like is None else like._implied
+        if decomposition.nulls and like is None and not relaxed:
+            self._implied = self._implied_relations()
+        self.relations, self.relation_count = self._all_relations()
+        self.dof = self.rows - len(decomposition.nulls) - self.size + self.relation_count
 
         self.x_errors = table.x_error if table.x_error is not None and table.x_error.any() else None
         self.skewed = bool(self.covariance.skewed.any())  # a row's own error has two sides
@@ -51,7 +70,9 @@ class Model:
         self.gaussian = not (self.skewed or self.has_kinks or self.x_errors is not None)
         self.linear = self.gaussian and not self.curved
         # Holding all but the linear parameters could leave no way to meet a relation.
-        self.linear_parameters = self._padded(self.predictor.linear & (straight or not sides), True)
+        self.linear_parameters = self._padded(
+            self.predictor.linear & (straight or self.relations is None), True
+        )
 
         scales: tuple[Floats, Floats] = self._scales() if like is None else (like.origin, like.unit)
         self.origin, self.unit = scales
@@ -66,6 +87,47 @@ class Model:
             if straight
             else first_guess(table, self.predictor, self.relations)
         )
+
+    def _reach(self, values: Floats) -> Reach:
+        violations, normals = np.zeros((1, 0)), np.zeros((1, self.count, 0))
+        with np.errstate(all="ignore"):
+            predictions, jacobian = self.predictor.with_jacobian(values[None])
+            if self._stated is not None:
+                violations, normals = self._stated.with_jacobian(values[None])
+            distances, slopes = (predictions[0] - self.values) / self.errors, jacobian[0] / self.errors
+        return Reach(self._decomposition.nulls, distances, slopes, violations[0], normals[0])
+
+    def _implied_relations(self) -> Implied | None:
+        """Judged at the start, which for a curved model `best_fit` moves to its relaxed fit."""
+        table, reach = self.table, self._reach(first_guess(self.table, self.predictor, self._stated))
+        if self.predictor.linear.all() and (self._stated is None or self._stated.linear.all()):
+            reach.require_agreement(table)
+        weights = reach.weights(len(table))
+        if weights.shape[1] + len(table.relations) >= self.count:
+            cause = "fixes every parameter exactly; add an uncorrelated error such as stat, or leave out one"
+            raise singular(table, reach.nulls[0], cause)
+        return Implied(self.predictor, weights / self.errors[:, None], self.values) if weights.size else None
+
+    def require_agreement(self, theta: Floats) -> None:
+        """Refuse null directions that the data contradict, judged at this fit."""
+        self._reach(self.outward(theta)).require_agreement(self.table)
+
+    def _all_relations(self) -> tuple[Predictor | None, int]:
+        stated = len(self.table.relations)
+        if self._implied is None:
+            return self._stated, stated
+        count = stated + self._implied.weights.shape[1]
+        if self._stated is None:
+            return self._implied, count
+        return Stacked([(np.arange(stated), self._stated), (np.arange(stated, count), self._implied)]), count
+
+    @cached_property
+    def nulls(self) -> Floats:
+        """(direction, row), orthonormal. The covariance is huge along them, and the data never scatter so."""
+        directions = np.zeros((len(self._decomposition.nulls), self.rows))
+        for direction, null in zip(directions, self._decomposition.nulls, strict=True):
+            direction[null.rows] = null.direction
+        return np.asarray(np.linalg.qr(directions.T)[0].T) if len(directions) else directions
 
     def _padded(self, own: Floats | Flags, nuisances: Flags | float) -> np.ndarray:
         return (
@@ -89,6 +151,8 @@ class Model:
         """Of the distances: all but a formula's, with every nuisance parameter above 0."""
         table, offset, design = self.table, np.zeros(self.rows), np.zeros((self.size, self.rows))
         design[self.count :] = self.slopes[0]
+        if self.nuisances.offsets is not None:
+            offset[len(table) :] = self.nuisances.offsets[len(table) :]
         controls = [(i, p.constraint) for i, p in enumerate(table.free_parameters) if p.constraint]
         for row, (index, control) in enumerate(controls, len(table)):
             design[index, row] = self.unit[index] / control.error
@@ -97,7 +161,7 @@ class Model:
             design[: self.count, : len(table)] = self.predictor.design * self.unit[:, None] / self.errors
             with np.errstate(over="ignore"):
                 offset[: len(table)] = (
-                    self.predictor.values(self.origin[None])[0] - table.values
+                    self.predictor.values(self.origin[None])[0] - self.values
                 ) / self.errors
             if np.abs(offset[: len(table)]).max() > FARTHEST:
                 row = int(np.abs(offset[: len(table)]).argmax())
@@ -115,11 +179,21 @@ class Model:
 
     @cached_property
     def symmetrised(self) -> "Model":
-        return (
-            self
-            if self.size == self.count
-            else Model(self.table, self.asymmetric, symmetrised=True, like=self)
-        )
+        if self.size == self.count:
+            return self
+        return Model(self.table, self.asymmetric, symmetrised=True, auxiliary=self.auxiliary > 0, like=self)
+
+    @cached_property
+    def uncertain(self) -> "Model":
+        """The model for errors on errors, in the same θ.
+
+        What post-fit inputs know of a nuisance parameter merges with its prior only while that is Gaussian.
+        Where it has an r, the knowledge becomes `auxiliary` rows, which count in `dof`.
+        """
+        if self.auxiliary or not self._decomposition.constrains_uncertain_sources:
+            return self
+        apart = Model(self.table, self.asymmetric, symmetrised=self.is_symmetrised, auxiliary=True, like=self)
+        return apart if apart.auxiliary else self
 
     def inward(self, values: Floats) -> Floats:
         """θ from the parameters' values, with every nuisance parameter at 0."""
@@ -146,7 +220,7 @@ class Model:
         return distances, jacobian
 
     def _with_formula(self, theta: Floats, values: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-        misses, slopes = (values - self.table.values) / self.errors, slopes / self.errors
+        misses, slopes = (values - self.values) / self.errors, slopes / self.errors
         if self.rows == len(self.table):
             return misses, slopes
         distances, jacobian = self._affine(theta)
@@ -165,7 +239,7 @@ class Model:
         """The distances alone, which for a formula cost much less."""
         if isinstance(self.predictor, Linear):
             return self._affine(theta)[0]
-        misses = (self.predictor.values(theta[:, : self.count]) - self.table.values) / self.errors
+        misses = (self.predictor.values(theta[:, : self.count]) - self.values) / self.errors
         if self.rows == len(self.table):
             return misses
         distances = self._affine(theta)[0]
@@ -181,7 +255,7 @@ class Model:
 
     def violations(self, theta: Floats) -> tuple[Floats, Floats]:
         """How far each relation is from holding (batch, relation), and its gradient (batch, relation, θ)."""
-        normals = np.zeros((len(theta), len(self.table.relations), self.size))
+        normals = np.zeros((len(theta), self.relation_count, self.size))
         if self.relations is None:
             return normals[:, :, 0], normals
         values, jacobian = self.relations.with_jacobian(theta[:, : self.count])

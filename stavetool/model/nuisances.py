@@ -12,25 +12,50 @@ import numpy as np
 from stavetool.blocks import linked_rows
 from stavetool.model.assembly import LEAST_VARIANCE, assemble, with_measured_effects
 from stavetool.model.covariance import Covariance, Panel
-from stavetool.model.effects import Cutter, Effects, total_errors
+from stavetool.model.effects import KNOWN, SINGULAR, Cutter, Effects, total_errors
+from stavetool.model.named import NEGLIGIBLE, Knowledge, knowledge, nuisance_names, pulled
+from stavetool.model.nulls import null_directions
 from stavetool.table import Flags, Floats, Indices, Table
 
 
 @dataclass(frozen=True, eq=False)
 class Errors:
-    """Rows are the measurements, the control measurements, and the prior of each explicit parameter."""
+    """Rows are the measurements, control measurements, auxiliary rows, and explicit parameters' priors."""
 
     covariance: Covariance
     slopes: Floats  # (2, explicit parameter, row): how the residuals move with one above 0, and below
     named: tuple[Effects, ...]  # the sources that are one nuisance parameter each
-    mixing: Floats | None  # named = mixing · independent effects, where `source_correlations` tie them
+    # named = means + mixing · independent effects, where `source_correlations` or post-fit inputs tie them
+    mixing: Floats | None
+    means: Floats
+    offsets: Floats | None  # what post-fit inputs add to each row's distance
 
 
 class Decomposition:
-    """A table's errors, in units of each measurement's `total`."""
+    """A table's errors, in units of each measurement's `total`.
 
-    def __init__(self, table: Table) -> None:
+    With `auxiliary`, what post-fit inputs know of their nuisance parameters is kept apart from the priors.
+    """
+
+    def __init__(self, table: Table, auxiliary: bool = False) -> None:
         self.table, self.total = table, total_errors(table)
+        self._cut()
+        self.knowledge = knowledge(table, [each.name for each in self.cutter.shared if each.name], auxiliary)
+        self.offsets: Floats | None = None
+        self.auxiliary = 0
+        if self.knowledge is not None:
+            self._recut_to_unit_variance()
+            self._add_postfits(self.knowledge)
+        cutter, shared = self.cutter, self._mixed(self.cutter.shared)
+        self.nulls = null_directions(cutter, shared)
+        covariance = assemble(cutter, shared + [null.effects() for null in self.nulls], self.rows)
+        # Every shared effect made symmetric and eliminated. Only a Gaussian table is described exactly by it.
+        self.symmetrised = self._errors(
+            with_measured_effects(covariance, cutter.common), np.zeros((2, 0, self.rows)), cutter.shared
+        )
+
+    def _cut(self) -> None:
+        table = self.table
         if not self.total.all():
             row = int(self.total.argmin())
             raise table.refusal(f"{table.labels[row]} has no uncertainty; give it one that is not 0", row)
@@ -39,30 +64,69 @@ class Decomposition:
         self.cutter = cutter = Cutter(table, self.total, np.zeros((2, self.rows)))
         for source in sorted(table.sources, key=lambda source: source.name):
             cutter.add_source(source)
+        for fit in table.postfits:
+            cutter.add_idle(fit, nuisance_names(table, fit))
         for row, (name, control) in enumerate(controlled, len(table)):
             cutter.add_own(f"constraint on {name}", np.array([row]), np.eye(2, 1), np.array([control.r]))
-        self.mixing = _mixing(table, [effects.name for effects in cutter.shared if effects.name])
-        covariance = assemble(cutter, self._mixed(cutter.shared), self.rows)
-        # Every shared effect made symmetric and eliminated. Only a Gaussian table is described exactly by it.
-        self.symmetrised = self._errors(
-            with_measured_effects(covariance, cutter.common), np.zeros((2, 0, self.rows)), cutter.shared
-        )
+
+    def _tied(self, shared: list[Effects]) -> list[Effects]:
+        assert self.knowledge is not None
+        named = [effects for effects in shared if effects.name]
+        return [named[index] for index in self.knowledge.tied]
+
+    def _recut_to_unit_variance(self) -> None:
+        """Tied parameters on one row do not add in quadrature."""
+        assert self.knowledge is not None
+        rows, columns = _side_by_side(self._tied(self.cutter.shared))
+        mixed, factors = columns @ self.knowledge.mixing, np.ones(len(self.table))
+        factors[rows] += np.vecdot(mixed, mixed) - np.vecdot(columns, columns)
+        if np.abs(factors - 1).max() > SINGULAR:
+            self.total = self.total * np.sqrt(np.where(factors > SINGULAR, factors, 0))
+            self._cut()
+
+    def _add_postfits(self, known: Knowledge) -> None:
+        """Undo each fit's own pulls, and append the auxiliary rows."""
+        if not self.table.postfits:
+            return
+        cutter, self.auxiliary = self.cutter, len(known.observed)
+        totals = np.sqrt(1 + ((known.loadings @ known.mixing) ** 2).sum(1))
+        self.offsets = np.zeros(self.rows + self.auxiliary)
+        self.offsets[: len(self.table)] = pulled(self.table) / self.total
+        self.offsets[self.rows :] = (known.observed + known.loadings @ known.mean) / totals
+        rows, self.rows = self.rows + np.arange(self.auxiliary), self.rows + self.auxiliary
+        cutter.known = np.hstack([cutter.known, [totals**-2, 0 * totals]])
+        for effects, loadings in zip(self._tied(cutter.shared), known.loadings.T / totals, strict=True):
+            seen = np.abs(loadings) > NEGLIGIBLE
+            cutter.shared[cutter.shared.index(effects)] = effects.extended(rows[seen], loadings[seen])
 
     def _errors(self, covariance: Covariance, slopes: Floats, shared: list[Effects]) -> Errors:
-        return Errors(covariance, slopes, tuple(effects for effects in shared if effects.name), self.mixing)
+        named = tuple(effects for effects in shared if effects.name)
+        mixing, means, offsets = None, np.zeros(len(named)), None
+        if (known := self.knowledge) is not None:
+            mixing, means[known.tied] = np.eye(len(named)), known.mean
+            mixing[np.ix_(known.tied, known.tied)] = known.mixing
+        if self.offsets is not None:
+            offsets = np.pad(self.offsets, (0, len(covariance) - self.rows))
+            for effects, mean in zip(named, means, strict=True):
+                offsets[effects.rows] -= mean * effects.columns[:, 0]
+        return Errors(covariance, slopes, named, mixing, means, offsets)
 
     def _mixed(self, shared: list[Effects]) -> list[Effects]:
         """The same covariance from independent effects."""
-        if self.mixing is None:
+        if self.knowledge is None:
             return shared
-        named, mixed = [each for each in shared if each.name], [each for each in shared if not each.name]
-        for effects, weights in zip(named, self.mixing.T, strict=True):
-            rows = np.unique(np.concatenate([named[k].rows for k in np.flatnonzero(weights)]))
-            columns = np.zeros((len(rows), 1))
-            for k in np.flatnonzero(weights):
-                columns[rows.searchsorted(named[k].rows)] += weights[k] * named[k].columns
-            mixed.append(replace(effects, rows=rows, columns=columns))
-        return mixed
+        tied = self._tied(shared)
+        rows, columns = _side_by_side(tied)
+        return [effects for effects in shared if effects not in tied] + [
+            replace(effects, rows=rows[column != 0], columns=column[column != 0, None])
+            for effects, column in zip(tied, (columns @ self.knowledge.mixing).T, strict=True)
+        ]
+
+    @property
+    def constrains_uncertain_sources(self) -> bool:
+        """Whether a post-fit input says something of a nuisance parameter that has an r."""
+        fitted = bool(self.table.postfits) and self.knowledge is not None
+        return fitted and any(effects.part != KNOWN for effects in self._tied(self.cutter.shared))
 
     @cached_property
     def exact(self) -> Errors:
@@ -75,28 +139,26 @@ class Decomposition:
             shared.append(effects)
         if count := sum(effects.columns.shape[1] for effects in shared if effects.slopes is not None):
             slopes, shared = _asymmetric_made_explicit(shared, self.rows, count)
-            covariance = assemble(self.cutter, self._mixed(shared), self.rows + count, checked=True)
+            independent = self._mixed(shared) + [null.effects() for null in self.nulls]
+            covariance = assemble(self.cutter, independent, self.rows + count, checked=True)
             covariance = replace(covariance, measured=self.symmetrised.covariance.measured)
         awkward = covariance.skewed.copy()
         if self.table.x_error is not None:
             awkward[: len(self.table)] |= self.table.x_error > 0
         if any(awkward[panel.rows].any() for panel in covariance.panels):
             covariance, slopes = _made_explicit(covariance, slopes, awkward)
+        if covariance is self.symmetrised.covariance:
+            return self.symmetrised
         return self._errors(covariance, slopes, shared)
 
 
-def _mixing(table: Table, names: list[str]) -> Floats | None:
-    """The symmetric root of the nuisance parameters' correlations, in which each keeps its own r."""
-    links = [link for link in table.source_correlations if link[2] and {*link[:2]} <= {*names}]
-    if not links:
-        return None
-    correlation = np.eye(len(names))
-    for first, second, rho in links:
-        pair = [names.index(first), names.index(second)]
-        correlation[pair, pair[::-1]] = rho
-    values, vectors = np.linalg.eigh(correlation)
-    root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-    return np.where(np.abs(root) > 1e-13, root, 0.0)
+def _side_by_side(named: list[Effects]) -> tuple[Indices, Floats]:
+    """The rows that any of them shifts, and their columns on those."""
+    rows = np.unique(np.concatenate([effects.rows for effects in named]))
+    columns = np.zeros((len(rows), len(named)))
+    for column, effects in zip(columns.T, named, strict=True):
+        column[rows.searchsorted(effects.rows)] = effects.columns[:, 0]
+    return rows, columns
 
 
 def _asymmetric_made_explicit(shared: list[Effects], rows: int, count: int) -> tuple[Floats, list[Effects]]:

@@ -114,7 +114,7 @@ class Groups:
                 reader.warn(node, f"{cause}; give each nuisance parameter in units of its prior's width")
         spelt = tuple(uses.name for uses in sources)
         self.postfits.append(
-            PostFit(group, spelt, constrained, _pulls(reader, fields.get("pulls"), spelt), place)
+            PostFit(group, own, spelt, constrained, _pulls(reader, fields.get("pulls"), spelt), place)
         )
         return True
 
