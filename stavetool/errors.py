@@ -29,7 +29,15 @@ class Diagnostic:
 
 
 class StaveError(Exception):
-    """The base of every error that stave raises on purpose."""
+    """The base of every error that stave raises on purpose.
+
+    `problems` are messages or Diagnostics. `diagnostics` holds them, each with its `message` and `place`.
+
+        try:
+            result = combine(load("wmass.yaml"))
+        except StaveError as error:
+            print(*error.diagnostics, sep="; ")
+    """
 
     def __init__(self, *problems: Diagnostic | str) -> None:
         self.diagnostics = tuple(Diagnostic(p) if isinstance(p, str) else p for p in problems)
@@ -40,8 +48,20 @@ class StaveError(Exception):
 
 
 class InputError(StaveError, ValueError):
-    """The input or an option is wrong."""
+    """The input or an option is wrong. Its `diagnostics` give every fault, with its place.
+
+    try:
+        table = load("wmass.yaml")
+    except InputError as error:
+        lines = [problem.place.line for problem in error.diagnostics if problem.place]
+    """
 
 
 class FitError(StaveError):
-    """A fit or a sampler did not converge, so there is no result."""
+    """A fit or a sampler did not converge, so there is no result. The message says what to try.
+
+    try:
+        result = combine(table, "bayes")
+    except FitError:
+        result = combine(table, "gvm")
+    """

@@ -29,6 +29,17 @@ def _no_progress(task: str, fraction: float) -> None:
 
 @dataclass(frozen=True)
 class Options:
+    """The command's long options, as a combiner receives them. `combine` and `analyse` take them as keywords.
+
+    `cl` is the intervals' confidence level. `r` replaces the file's errors on errors, and `exclude` names
+    measurements or groups to leave out. `asymmetric` is the rule for errors with two sides, `predict` the x
+    at which to give the curve, and `seed` seeds all that is random. `progress(task, fraction)` is called
+    during long work. The rest are for some methods: `interval` and `toys` for gvm; `criterion`, `membership`
+    and `components` for gmm; `tolerance` for chi2; `tau` and `interval` for random. Only `parse` checks them.
+
+        options = Options().parse({"cl": "95%", "r": 0.2})
+    """
+
     cl: float = ONE_SIGMA
     r: float | None = None
     interval: str = "toys"

@@ -14,6 +14,8 @@ from stavetool.table import Floats, Indices
 
 # The variance left to a row whose errors have all become explicit parameters: they meet it to 1e-5 errors.
 LEAST_VARIANCE = 1e-10
+LEAST_SHARE = 1e-6  # of a row's variance: with less of its own, Woodbury's identity cancels to nothing
+SMALL_BLOCK = 200  # rows: up to here a block is solved as fast without that identity
 IMPOSSIBLE = -1e-9  # an eigenvalue below this is not rounding
 
 
@@ -112,6 +114,14 @@ def _power(matrix: Floats, exponent: float) -> Floats:
     return np.asarray((vectors * values**exponent) @ vectors.T)
 
 
+def _tied_prior_variance(columns: Floats, diagonal: Floats) -> Floats:
+    """What the prior row of a tied source needs of its own, since all its variance is shared."""
+    small = len(columns) <= SMALL_BLOCK
+    if small and np.linalg.eigvalsh(columns @ columns.T + np.diag(diagonal))[0] > LEAST_SHARE:
+        return np.zeros(len(columns))
+    return np.asarray(LEAST_SHARE * np.vecdot(columns, columns) + LEAST_VARIANCE)
+
+
 def assemble(cutter: Cutter, shared: Sequence[Effects], size: int, checked: bool = False) -> Covariance:
     """The cutter's uncorrelated errors with these effects, on `size` rows.
 
@@ -136,7 +146,11 @@ def assemble(cutter: Cutter, shared: Sequence[Effects], size: int, checked: bool
     )
     diagonal = assembly.fixed + np.bincount(own.rows, own.variance, size)
     if checked:
-        assembly.fixed += np.where(diagonal <= SINGULAR, LEAST_VARIANCE, 0)
+        least = np.where(diagonal <= SINGULAR, LEAST_VARIANCE, 0)
+        for rows, columns, _, _ in blocks:
+            if (priors := (rows >= cutter.known.shape[1]) & (least[rows] > 0)).any():
+                least[rows[priors]] = _tied_prior_variance(columns, diagonal[rows])[priors]
+        assembly.fixed += least
     shapes = defaultdict(list)
     for rows, columns, parts, group in blocks:
         if diagonal[rows].min() <= SINGULAR and not checked:

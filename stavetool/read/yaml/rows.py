@@ -1,7 +1,6 @@
 """The `measurements` list → columns."""
 
 import math
-import re
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -137,9 +136,10 @@ class Rows:
                 self._use(row, "error", Shifts(error, -error), fields["variance"])
 
     def _coverage_factor(self, fields: dict[str, Node]) -> float:
-        value = fields.get("value")
-        if isinstance(value, Scalar) and re.search(r"\bk\s*=", value.text):
-            self.reader.error(fields["k"], "k is given twice, here and in the value; keep one")
+        for key in ("value", *UNNAMED_SOURCES):
+            if key in fields and _states_coverage(fields[key]):
+                where = "the value" if key == "value" else key
+                self.reader.error(fields["k"], f"k is given twice, here and in {where}; keep one")
         return self.reader.parsed(fields["k"], _positive_k) or 1.0
 
     def _r(self, fields: dict[str, Node]) -> float | None:
@@ -213,6 +213,12 @@ class Rows:
                 size if self._k == 1 else size._replace(up=size.up / self._k, down=size.down / self._k)
             )
             nodes.append(node)
+
+
+def _states_coverage(node: Node) -> bool:
+    if isinstance(node, Mapping):
+        return any(_states_coverage(given) for _, given in node.pairs())
+    return isinstance(node, Scalar) and numbers.states_coverage(node.text)
 
 
 def _positive_k(text: str) -> float:

@@ -1,6 +1,5 @@
 """The measurements of one combination, as every reader makes them and every combiner takes them."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,222 +7,14 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stavetool.errors import Diagnostic, InputError, Place
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Flags = NDArray[np.bool_]
-
-AVERAGE = "mu"
-MAX_R = 2.0
-MAX_MEASUREMENTS = 100_000
-MAX_BLOCK = 2_000
-
-
-def _read_only(item: Any) -> Any:
-    if isinstance(item, dict):
-        return {key: _read_only(each) for key, each in item.items()}
-    if isinstance(item, np.ndarray) and item.flags.writeable:
-        item = item.copy()
-        item.flags.writeable = False
-    return item
-
-
-class Frozen:
-    """A dataclass with read-only copies of its arrays, so that nothing computed from it can go stale."""
-
-    def __post_init__(self) -> None:
-        vars(self).update(_read_only(vars(self)))
-
-
-def signed_shifts(plus: Floats, minus: Floats) -> tuple[Floats, Floats]:
-    """Shifts up and down from an upper and a lower error. A negative `plus` reverses the direction."""
-    opposite = np.signbit(plus)
-    return np.where(opposite, -minus, plus), np.where(opposite, -plus, -minus)
-
-
-@dataclass(frozen=True, eq=False)
-class Block(Frozen):
-    """Measurements that one source correlates."""
-
-    rows: Indices  # ascending rows of the table, each also in the source's `rows`
-    correlation: float | Floats  # one number for every pair, or a matrix in the order of `rows`
-    rounding: float = 0.0  # how far the digits that were typed may have moved an entry of the matrix
-
-    def matrix(self) -> Floats:
-        return np.where(np.eye(len(self.rows), dtype=bool), 1.0, self.correlation)
-
-
-@dataclass(frozen=True, eq=False)
-class Source(Frozen):
-    """One source of uncertainty. Its arrays run over `rows`, the measurements that it affects."""
-
-    name: str  # "stat", "sys", "error" or a named systematic
-    rows: Indices  # ascending
-    up: Floats  # the signed shift as the source goes up by one sigma
-    down: Floats  # and as it goes down: −up for a symmetric error
-    relative: Flags  # where the shifts are fractions of the value
-    r: Floats
-    blocks: tuple[Block, ...] = ()  # disjoint; a row in none of them is uncorrelated
-    assumption: str = "none"  # the correlation in a word, for reports: none, full, group, 0.5, matrix, ...
-    common_scale: bool = False
-    place: Place | None = None
-    of: Literal["fitted", "measured"] = "fitted"  # what its percentages are taken of
-    category: str = ""  # the heading under which reports sum it with others
-
-    @property
-    def follows_fit(self) -> bool:
-        """Whether it holds percentages of the fitted value."""
-        return self.of == "fitted" and bool(self.relative.any())
-
-    def scaled(self, factors: Floats | float) -> Self:
-        return replace(self, up=self.up * factors, down=self.down * factors)
-
-    def take(self, new_row: Indices) -> Self:
-        """Renumber the rows; those that `new_row` maps to -1 are dropped."""
-
-        def surviving(rows: Indices) -> Indices:
-            order = np.argsort(new_row[rows])
-            return order[new_row[rows[order]] >= 0]
-
-        blocks = []
-        for block in self.blocks:
-            kept, rho = surviving(block.rows), block.correlation
-            if len(kept) > 1:
-                rho = rho[np.ix_(kept, kept)] if isinstance(rho, np.ndarray) else rho
-                blocks.append(Block(new_row[block.rows[kept]], rho, block.rounding))
-        kept = surviving(self.rows)
-        return replace(
-            self,
-            rows=new_row[self.rows[kept]],
-            up=self.up[kept],
-            down=self.down[kept],
-            relative=self.relative[kept],
-            r=self.r[kept],
-            blocks=tuple(sorted(blocks, key=lambda block: int(block.rows[0]))),
-        )
-
-
-@dataclass(frozen=True)
-class Constraint:
-    """A control measurement of one parameter."""
-
-    value: float
-    error: float
-    r: float = 0.0
-
-
-@dataclass(frozen=True)
-class Prior:
-    kind: Literal["flat", "normal", "exponential", "uniform", "log-uniform"] = "flat"
-    arguments: tuple[float, ...] = ()
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    start: float | None = None
-    fixed: float | None = None
-    min: float = -math.inf
-    max: float = math.inf
-    constraint: Constraint | None = None
-    prior: Prior = Prior()
-    place: Place | None = None
-
-
-@dataclass(frozen=True)
-class Reference:
-    """A prediction that the results are compared with."""
-
-    name: str
-    value: float
-    error: float = 0.0  # the upper one, if `minus` is given
-    parameter: str = AVERAGE
-    minus: float | None = None  # the lower error, where it differs
-
-    @property
-    def sides(self) -> tuple[float, float]:
-        """The lower and the upper error."""
-        return self.error if self.minus is None else self.minus, self.error
-
-    @property
-    def parts(self) -> tuple["Reference", ...]:
-        return (self,)
-
-
-@dataclass(frozen=True, eq=False)
-class JointReference(Frozen):
-    """A prediction of several quantities at once."""
-
-    name: str
-    parts: tuple[Reference, ...]
-    correlation: Floats
-
-
-@dataclass(frozen=True)
-class Relation:
-    """An exact equation between formulas of the parameters."""
-
-    left: str
-    right: str
-    place: Place | None = None
-
-    def __str__(self) -> str:
-        return f"{self.left} = {self.right}"
-
-
-@dataclass(frozen=True, eq=False)
-class PostFit(Frozen):
-    """What one experiment's own fit found for its nuisance parameters, whose priors had unit width.
-
-    Its rows hold the published values. With V the published covariance, a source's shifts on them are its
-    column of V[rows, sources] · V[sources, sources]⁻¹, and `stat` is what is left with all sources fixed.
-    """
-
-    group: str
-    rows: Indices  # its estimates, ascending
-    sources: tuple[str, ...]
-    covariance: Floats  # V[sources, sources]
-    pulls: Floats
-    place: Place | None = None
-
-    def shifts(self, sources: Mapping[str, Source]) -> Floats:
-        """(source, row): those of its own sources on its own rows."""
-        shifts = [sources[name].up[sources[name].rows.searchsorted(self.rows)] for name in self.sources]
-        return np.reshape(shifts, (len(self.sources), len(self.rows)))
-
-    def take(self, new_row: Indices) -> Self:
-        rows = np.sort(new_row[self.rows])
-        return replace(self, rows=rows[rows >= 0])
-
-
-@dataclass(frozen=True)
-class Axis:
-    label: str = ""
-    range: tuple[float, float] | None = None
-    log: bool | None = None  # None leaves it to the figure
-
-
-@dataclass(frozen=True)
-class Display:
-    """How the file wants its figures and reports labelled."""
-
-    x: Axis = Axis()
-    y: Axis = Axis()
-    methods: Mapping[str, str] = field(default_factory=dict)  # method → the name to show
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """One entry of an `expect` block."""
-
-    method: str
-    figures: Mapping[str, tuple[float, float]]  # name → (expected value, allowed difference)
-    parameter: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)  # for `Options.parse`
-    place: Place | None = None
+from stavetool.table import selection
+from stavetool.table.annotations import Display, Expectation, JointReference, Reference
+from stavetool.table.basics import Flags, Floats, Frozen, Indices, suggestion
+from stavetool.table.parameters import Parameter, Relation
+from stavetool.table.sources import PostFit, Source, with_cross_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,6 +23,11 @@ class Table(Frozen):
 
     A row measures one of four things: a `quantity`, a formula in `measures`, a linear `theory`, or else a
     point of the `model`. A column of numbers is NaN, and one of text is "", on the rows that lack it.
+
+    Make one with `load`, `from_arrays` or `from_frame`. It never changes: `excluding`, `with_r` and `take`
+    return new ones. `values`, `labels` and `errors()` describe its rows.
+
+        table = load("wmass.yaml").excluding(["CDF-II"]).with_r(0.2)
     """
 
     values: Floats
@@ -264,7 +60,7 @@ class Table(Frozen):
     source_correlations: tuple[tuple[str, str, float], ...] = ()  # by the sources' `name`
     postfits: tuple[PostFit, ...] = ()
     last_digits: Floats | None = None  # the power of ten of each value's last typed digit
-    display: Display = Display()
+    display: Display = field(default_factory=Display)
     bin_nodes: int = 8  # of the quadrature in each bin, which a fit raises until its predictions stay put
 
     @classmethod
@@ -421,21 +217,8 @@ class Table(Frozen):
             s for s in self.sources if kind in ("total", s.name if s.name in ("stat", "error") else "sys")
         ]
         plus, minus = self.in_quadrature(sources)
-        if not self.postfits and not self.source_correlations:
-            return plus, minus
-        by_name, sides = {source.name: source for source in sources}, np.array([plus, minus])
-        unit = np.where(sides > 0, sides, 1)
-        cross = np.zeros(sides.shape)  # as a share of the variance
-        for fit in self.postfits if kind != "stat" else ():
-            shifts = fit.shifts(by_name)[None] / unit[:, None, fit.rows]
-            cross[:, fit.rows] += (shifts * (fit.covariance @ shifts - shifts)).sum(1)
-        for *names, rho in self.source_correlations:
-            if by_name.keys() >= set(names):
-                first, second = (self._signed_sides(by_name[name]) / unit for name in names)
-                for fit in self.postfits:  # its covariance has the say on its own sources
-                    first[:, fit.rows] *= set(names).isdisjoint(fit.sources)
-                cross += 2 * rho * first * second
-        plus, minus = sides * np.sqrt(np.maximum(1 + cross, 0))
+        if self.postfits or self.source_correlations:
+            plus, minus = with_cross_terms(self, sources, np.array([plus, minus]))
         return plus, minus
 
     def in_quadrature(self, sources: Iterable[Source]) -> tuple[Floats, Floats]:
@@ -446,54 +229,9 @@ class Table(Frozen):
                 total[source.rows] = np.hypot(total[source.rows], shift)
         return plus, minus
 
-    def _signed_sides(self, source: Source) -> Floats:
-        sides = np.zeros((2, len(self)))
-        sides[:, source.rows] = np.copysign(self.sides(source), np.subtract(*self.shifts(source)))
-        return sides
-
-    def take(self, rows: Indices) -> Self:
+    def take(self, rows: Indices) -> "Table":
         """The table of these rows, in this order. A parameter that only lost rows involve is dropped."""
-        new_row = np.full(len(self), -1)
-        new_row[rows] = np.arange(len(rows))
-        sources = (source.take(new_row) for source in self.sources)
-        listed = rows.tolist()
-
-        def pick(column: tuple[Any, ...]) -> tuple[Any, ...]:
-            return tuple([column[row] for row in listed]) if column else ()
-
-        def cut(column: Floats | None) -> Floats | None:
-            return None if column is None else column[rows]
-
-        taken = replace(
-            self,
-            values=self.values[rows],
-            sources=tuple(source for source in sources if len(source.rows)),
-            names=pick(self.labels),
-            groups=pick(self.groups),
-            quantities=pick(self.quantities),
-            excluded=self.excluded[rows],
-            x=cut(self.x),
-            notes=pick(self.notes),
-            places=pick(self.places),
-            fitted=cut(self.fitted),
-            measures=pick(self.measures),
-            at={name: column[rows] for name, column in self.at.items()},
-            x_error=cut(self.x_error),
-            bins=cut(self.bins),
-            theory=cut(self.theory),
-            slopes={name: column[rows] for name, column in self.slopes.items()},
-            last_digits=cut(self.last_digits),
-        )
-        present, fits = (
-            {source.name for source in taken.sources},
-            (fit.take(new_row) for fit in self.postfits),
-        )
-        taken = replace(
-            taken,
-            source_correlations=tuple(link for link in self.source_correlations if present >= set(link[:2])),
-            postfits=tuple(fit for fit in fits if len(fit.rows)),
-        )
-        return taken._without_unused()
+        return selection.take(self, rows)
 
     def names_in(self, formula: str) -> set[str]:
         """The parameters and predictors that a formula involves, through derived quantities too."""
@@ -506,31 +244,8 @@ class Table(Frozen):
             pending += [self.derived[name] for name in fresh if name in self.derived]
         return found - self.derived.keys()
 
-    def _without_unused(self) -> Self:
-        if len(self.points) and self.function is not None:
-            return self
-        formulas = {*self.measures, *(self.derived.keys() & self.quantities)} - {""}
-        formulas |= {side for relation in self.relations for side in (relation.left, relation.right)}
-        formulas |= {self.model} if self.model and len(self.points) else set()
-        used = set(self.quantities).union(*map(self.names_in, formulas))
-        used |= {p.name for p in self.parameters if p.name in self.slopes and p.constraint}
-        used |= {name for name, column in self.slopes.items() if column.any()}
-        lost = {p.name for p in self.parameters if p.name not in used}
-        # A parameter that only derived quantities involve lives on its constraint or its fixed value.
-        lost -= {p.name for p in self.parameters if p.constraint or p.fixed is not None} & set().union(
-            *map(self.names_in, self.derived)
-        )
-        if not lost:
-            return self
-        return replace(
-            self,
-            parameters=tuple(p for p in self.parameters if p.name not in lost),
-            slopes={name: column for name, column in self.slopes.items() if name not in lost},
-            derived={name: text for name, text in self.derived.items() if not lost & self.names_in(name)},
-        )
-
     @cached_property
-    def included(self) -> Self:
+    def included(self) -> "Table":
         if self.excluded.all():
             raise self.refusal("every measurement is excluded; keep at least one")
         return self.take(np.flatnonzero(~self.excluded)) if self.excluded.any() else self
@@ -568,12 +283,3 @@ class Table(Frozen):
         """An error that points at one row, or at the document."""
         place = self.places[row] if row is not None and self.places else self.place
         return InputError(Diagnostic(message, place))
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message that offers the nearest known word, if there is a near one."""
-    from difflib import get_close_matches
-
-    spelling = {name.lower(): name for name in known}
-    close = get_close_matches(word.lower(), spelling, n=1)
-    return f"; did you mean {spelling[close[0]]!r}?" if close else ""
