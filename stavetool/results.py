@@ -298,6 +298,7 @@ class Analysis:
     input_correlation: Floats | None = None  # of the included rows, with figures, up to 2,000 rows
     refused: bool = False  # one of the failures is a method's refusal of the input
     fitted: Floats | None = None  # per row, its value in the chi2 fit; NaN if unknown
+    explained: str = LEAST_SQUARES  # whose `pulls` and `fitted` these are: random's, if it ran without chi2
     # group → (two parameters, the group's own values of them, their one-sigma covariance)
     ellipses: Mapping[str, tuple[tuple[str, str], Floats, Floats]] = field(default_factory=dict)
 

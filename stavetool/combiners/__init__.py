@@ -1,5 +1,6 @@
 """The registry of methods. Other packages add theirs through the entry-point group `stavetool.combiners`."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
 
+from stavetool.combiners.comparison import Comparison, compare
 from stavetool.combiners.inference import Inference, correlation_of, estimate_from
 from stavetool.combiners.protocol import Combiner
 from stavetool.combiners.workspace import Workspace
@@ -27,6 +29,7 @@ __all__ = [
     "Workspace",
     "available",
     "combine",
+    "comparison_of",
     "find",
     "resolve",
     "run",
@@ -113,14 +116,27 @@ def _completed(work: Workspace, result: Result) -> Result:
     return replace(result, inference=inference)
 
 
+def comparison_of(work: Workspace, result: Result) -> Comparison:
+    """With the table's reference. Methods that share an inference share this too."""
+    if work.table.reference is None or result.inference is None:
+        return Comparison()
+    if (key := ("reference", result.inference)) not in work.shared:
+        work.shared[key] = compare(result, work.table.reference)
+    comparison: Comparison = work.shared[key]
+    return comparison
+
+
 def run(work: Workspace, method: str) -> Result:
     try:
         result = find(method).run(work)
     except LinAlgError as error:
         raise FitError(f"the fit broke down numerically ({error}); try other starts, or bounds") from error
-    return replace(
-        result if isinstance(result.inference, Inference) else _completed(work, result), method=method
-    )
+    result = result if isinstance(result.inference, Inference) else _completed(work, result)
+    if work.table.reference:
+        sigmas = abs(comparison_of(work, result).sigmas)
+        compared = {"reference_significance": None if math.isnan(sigmas) else sigmas}
+        result = replace(result, details={**result.details, **compared})
+    return replace(result, method=method)
 
 
 def combine(table: Table, method: str, options: Options) -> Result:

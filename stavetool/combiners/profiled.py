@@ -194,7 +194,10 @@ class Profiled(Inference):
     def tension(self, wider: Model, rows: Indices) -> float:
         if wider.linear and not wider.bounded:
             return super().tension(wider, rows)
-        rise = search(Likelihood(wider), home=self.carried_to(wider)[0]).q - self.fit.q
+        known = wider.inward(self.model.outward(self.fit.minima.theta))
+        rise = (
+            search(Likelihood(wider), known if wider.predictor.costly else None, home=known[0]).q - self.fit.q
+        )
         if self.scale == 1:
             return sigmas_of(rise, len(rows))
         # A scale factor lowers it by as much as it would for a Gaussian.

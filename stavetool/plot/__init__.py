@@ -30,7 +30,7 @@ def needs_shapes(kind: str | None) -> bool:
     """Whether this figure needs an analysis that was made with `figures=True`. Refuses an unknown kind."""
     if kind is not None and kind not in KINDS:
         raise InputError(f"there is no plot called {kind!r}; use {', '.join(KINDS)}")
-    return kind not in ("summary", "ranking", "spectrum", "parameters")
+    return kind not in ("summary", "ranking", "spectrum", "parameters", "impacts", "nodes", "data_sets")
 
 
 def draw(analysis: Analysis, kind: str | None, *, rounding: str = "default") -> "Picture":

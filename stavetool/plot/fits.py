@@ -11,7 +11,7 @@ from stavetool.plot import style
 from stavetool.plot.labels import full_label, method_name
 from stavetool.plot.lineup import FEW, padded
 from stavetool.plot.style import GREY, PALE, Panel, Scale
-from stavetool.results import LEAST_SQUARES, Analysis, Band
+from stavetool.results import Analysis, Band
 from stavetool.table import Flags, Floats, Indices, Table
 
 MOST_GROUPS = 8
@@ -43,6 +43,7 @@ class _Canvas:
     def __init__(self, part: SubFigure, analysis: Analysis, method: str) -> None:
         table, sigmas = analysis.table, analysis.options.sigmas
         self.table, (self.name, self.x) = table, _abscissa(table)
+        self.explained = analysis.explained
         self.plus, self.minus = sigmas * np.array(table.errors())
         self.ends = np.array([self.x, self.x])
         if self.name == "x" and table.x_error is not None:
@@ -101,10 +102,10 @@ class _Canvas:
             bars = self.top.hlines(
                 self.up(fitted[binned]), *self.across(self.ends[:, binned]), linewidth=3, alpha=0.4
             )
-            bars.set(label=f"{method_name(self.table, LEAST_SQUARES)}, mean of the bin", **look)
+            bars.set(label=f"{method_name(self.table, self.explained)}, mean of the bin", **look)
         if (rest := ~binned & np.isfinite(self.x)).any():
             marks = self.top.plot(self.across(self.x[rest]), self.up(fitted[rest]), "_", ms=5)[0]
-            marks.set(label=method_name(self.table, LEAST_SQUARES), **look)
+            marks.set(label=method_name(self.table, self.explained), **look)
 
     def curve(self, band: Band, name: str, index: int) -> None:
         x = self.across(band.x)
@@ -145,7 +146,7 @@ def _draw_fit(analysis: Analysis, part: SubFigure) -> None:
     title = (
         f"Data and {'curves' if bands else 'fit'} at {notation.level_text(analysis.options.cl)} confidence"
     )
-    method = method_name(table, first if canvas.of_method else LEAST_SQUARES)
+    method = method_name(table, first if canvas.of_method else analysis.explained)
     canvas.finish(part, title, f"pull ({style.label(method, 10)})")
 
 

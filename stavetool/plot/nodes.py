@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import SubFigure
 
 from stavetool import notation
+from stavetool.model.nodes import nodes as node_rows
 from stavetool.plot import style
 from stavetool.plot.style import ALERT, GREY, INK, Panel, Scale
 from stavetool.results import Analysis, Estimate
@@ -18,11 +19,11 @@ LEAST_REACH = 3.0
 
 def _draw(analysis: Analysis, nodes: list[dict[str, Any]], rounding: str, part: SubFigure) -> None:
     table, sigmas, ax = analysis.table, analysis.options.sigmas, part.add_subplot()
-    subjects = np.array(["".join(subject.split()) for subject in table.subjects])
+    members = {table.subjects[row]: rows for rows in node_rows(table).values() for row in rows.tolist()}
     plus, minus = table.errors()
     drawn = []
     for node in nodes:
-        rows = np.flatnonzero(subjects == "".join(node["node"].split()))
+        rows = members[node["node"]]
         # Nodes differ in size and unit, so each is measured by its own most precise input.
         unit = (plus / 2 + minus / 2)[rows[~table.excluded[rows]]].min(initial=np.inf)
         offsets = (table.values[rows] - node["fitted"].value) / unit

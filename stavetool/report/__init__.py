@@ -30,7 +30,8 @@ SCREEN_ROWS = 40
 PAGE_ROWS = 200
 # The tables that need no refits, and so no `details`.
 _READY = {"measurements", "results", "goodness_of_fit", "parameters", "parameter_correlations", "components"}
-_READY |= {"nuisances", "largest_pulls", "reference", "excluded", "predictions"}
+_READY |= {"nuisances", "largest_pulls", "reference", "excluded", "predictions", "nodes", "data_sets"}
+_READY |= {"data_set_shifts", "headline", "sources", "impacts", "breakdown"}
 
 
 def format_for(path: str | os.PathLike[str]) -> str | None:

@@ -16,7 +16,13 @@ from stavetool.table import AVERAGE, Floats, Source, Table
 MOST_MEASUREMENTS = 24  # with more columns than these, only the combined ones are worth reading
 MOST_COMBINED = 4
 SAME_ERROR = 0.02  # a smaller relative difference does not show in two digits
-_PARTS = {"stat": "stat", "sys": "sys", "error": "unsplit", "constraints": "constraints"}
+_PARTS = {
+    "stat": "stat",
+    "sys": "sys",
+    "error": "unsplit",
+    "x_errors": "from x",
+    "constraints": "constraints",
+}
 
 
 def headline(analysis: Analysis) -> Listing | None:

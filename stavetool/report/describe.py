@@ -21,6 +21,7 @@ from stavetool.table import AVERAGE, Table
 from stavetool.version import __version__
 
 MOST_CHARTS = 4
+SMALL_AVERAGE, POINTS_IN_A_SET = 40, 3  # with fewer rows, in all or to a group, their pulls say it all
 MOST_ASSUMPTIONS = 6  # on the screen; exports and --details have them all
 # A list of seven or more: its first three, those in the middle, and "and" before the last.
 _ITEM = r", (?:(?!\. | and )[^,;])+"
@@ -103,6 +104,20 @@ def _grids(listings: Iterable[tuple[str, Listing]], view: View, methods: Mapping
     return [listing_grid(each, _for(view, each.key), owner, methods) for owner, each in listings if each.rows]
 
 
+def _listings(analysis: Analysis, view: View) -> list[tuple[str, Listing]]:
+    """With their owners. Without details there is one table of data sets, and none for a few inputs."""
+    listings = [("", listing) for listing in analysis.listings]
+    listings += [(name, listing) for name, result in analysis.results.items() for listing in result.listings]
+    # The titles of these name their method.
+    listings = [("" if each.key.startswith("data_set") else owner, each) for owner, each in listings]
+    sets, table = [each for _, each in listings if each.key == "data_sets"], analysis.table
+    if view.details or not sets:
+        return listings
+    shown = sets[0 if analysis.explained in analysis.results else -1]
+    telling = "" in table.subjects or len(table) > max(SMALL_AVERAGE, POINTS_IN_A_SET * len(shown.rows))
+    return [item for item in listings if item[1].key != "data_sets" or (telling and item[1] is shown)]
+
+
 def _estimates(analysis: Analysis, powers: dict[str, int], view: View) -> list[Block]:
     """The results. Of very many parameters, those that stand out."""
     table, crowded = analysis.table, is_crowded(analysis.table) and bool(analysis.results)
@@ -153,8 +168,7 @@ def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> lis
     mixtures = {
         name: component_grid(analysis, name, powers, view) for name in results if results[name].components
     }
-    listings = [("", listing) for listing in analysis.listings]
-    listings += [(name, listing) for name, result in results.items() for listing in result.listings]
+    listings = _listings(analysis, view)
     blocks: list[Block] = [
         heading(table),
         inputs_grid(table, analysis.pulls, powers, _for(view, "measurements"), analysis.options.sigmas),

@@ -1,6 +1,6 @@
-"""The reasons behind a result: weights, the error's parts, and what happens without each input."""
+"""The reasons behind a result: weights, and what happens without each input."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +8,25 @@ import numpy as np
 
 from stavetool.combiners import find
 from stavetool.errors import StaveError
+from stavetool.fit.linearisation import Linearisation
 from stavetool.likelihood.distributions import goodness
-from stavetool.notation import level_text
+from stavetool.likelihood.points import norms
+from stavetool.model.nodes import nodes
 from stavetool.options import Options
-from stavetool.results import Column, Listing, Result
+from stavetool.results import LEAST_SQUARES, Column, Estimate, Listing, Result
+from stavetool.studies.refits import others, refit, started
 from stavetool.studies.residuals import Residuals
-from stavetool.table import Indices, Table
+from stavetool.studies.tensions import GroupTest
+from stavetool.table import Flags, Indices, Table
 
-RERUN_ALL_METHODS = 40  # measurements; beyond it only chi2 is rerun
-MOST_PAIRS = 10
+RERUN_ALL_METHODS, RERUN_ALL_PARAMETERS = (
+    40,
+    12,
+)  # measurements and parameters; beyond them only chi2 is rerun
+PROFILE_BUDGET = 3e3  # `Likelihood.cost` times the parameters, up to which a rerun is the whole method
+CURVE_BUDGET, COSTLY_RERUNS = 5e4, 3  # the cost of a nonlinear model's reruns; their number with a function
+MOST_PAIRS, MOST_LISTED = 10, 1000
+MOST_CROSS_WEIGHTS = 4  # quantities that get a column each
 
 NAME, PARAMETER = Column("name", "name", "text"), Column("parameter", "parameter", "text")
 FIT = (
@@ -32,70 +42,58 @@ def _listing(
     return Listing(key, title, columns, tuple(rows), note, detail=True)
 
 
-def impacts(fit: Residuals, options: Options) -> Listing:
-    """The error from each source, largest first."""
-    shares = {source.name: fit.variance_shares(source) for source in fit.table.sources}
-    controlled = [p.name for p in fit.table.free_parameters if p.constraint]
-    for name, response in zip(
-        controlled, fit.responses[:, fit.rows : fit.model.symmetrised.rows].T, strict=True
-    ):
-        shares[f"constraint on {name}"] = (response / fit.errors) ** 2
-    rows = [
-        (
-            source,
-            name,
-            float(np.sign(share[index]) * np.sqrt(abs(share[index])) * fit.errors[index] * options.sigmas),
-        )
-        for index, name in enumerate(fit.model.names)
-        for source, share in sorted(shares.items(), key=lambda item: -item[1][index])
-    ]
-    note = "The parts add in quadrature."
-    note += " A negative one subtracts: its matrix has a negative eigenvalue." * any(
-        row[2] < 0 for row in rows
-    )
-    columns = (Column("source", "source", "text"), PARAMETER, Column("error", "error", "size"))
-    return _listing("impacts", "The chi2 error by source", columns, rows, note)
-
-
-def _breakdown(fit: Residuals, options: Options) -> Listing:
-    shares = {kind: np.zeros(fit.model.count) for kind in ("stat", "sys", "error")}
-    for source in fit.table.sources:
-        shares[source.name if source.name in shares else "sys"] += fit.variance_shares(source)
-    shares["constraints"] = (
-        (fit.responses[:, fit.rows : fit.model.symmetrised.rows] / fit.errors[:, None]) ** 2
-    ).sum(1)
-    shares = {kind: share for kind, share in shares.items() if share.any()} | {
-        "total": np.ones(fit.model.count)
-    }
-    errors = np.sqrt(np.maximum(list(shares.values()), 0)) * fit.errors * options.sigmas
-    columns = (PARAMETER, *(Column(kind, "unsplit" if kind == "error" else kind, "size") for kind in shares))
-    rows = [(name, *row) for name, row in zip(fit.model.names, errors.T.tolist(), strict=True)]
-    note = (
-        f"The total is the Gaussian error at {level_text(options.cl)} ({options.sigmas:.3g}σ). Unlike "
-        "a result's interval, it is symmetric, ignores bounds, and takes the errors as quoted."
-    )
-    return _listing("breakdown", "The chi2 error in parts", columns, rows, note)
-
-
-def _weights(fit: Residuals) -> Listing:
-    table = fit.table
+def _weights(fit: Residuals, beside: list[Residuals]) -> Listing:
+    """`beside` are other methods' fits, whose weights get columns too."""
+    table, names, method = fit.table, fit.model.names, fit.method
+    columns, cells = [NAME], list[Sequence[Any]]([table.labels])
+    if len(set(table.subjects)) > 1:
+        columns.append(Column("quantity", "quantity" if table.is_average else "measures", "text"))
+        cells.append(table.subjects)
     if table.is_average:
-        own = (fit.weights * np.equal.outer(fit.model.names, table.quantities)).sum(0)
-        title, note = "weight", "Each input's weight in the chi2 average of its own quantity."
+        mine = np.equal.outer(names, table.quantities)
+        own, *more = ((each.weights[: len(names)] * mine).sum(0) for each in (fit, *beside))
+        title, note = "weight", f"Each input's weight in the {method} average of its own quantity."
     else:
-        own = np.vecdot(fit.levers.T, fit.solved_levers.T)[: fit.rows]
-        title, note = "leverage", "Leverage is how far the chi2 curve follows a shift of that point."
+        own, *more = (
+            np.vecdot(each.parameter_levers.T, each.solved_levers.T[: fit.rows]) for each in (fit, *beside)
+        )
+        title, note = (
+            "leverage",
+            f"Leverage is how far an input's {method} value follows a shift of that input.",
+        )
+    columns += [
+        Column("weight", title, "fraction"),
+        *(Column(each.method, each.method, "fraction") for each in beside),
+    ]
+    cells += [own, *more]
     if own.min() < 0:
         note += " A negative one corrects for an error that the input shares with more precise ones."
-    order = np.argsort(-np.abs(own), kind="stable").tolist()
-    subject = (
-        [Column("quantity", "quantity", "text")] if table.model is None and len(table.parameters) > 1 else []
-    )
-    rows = [(table.labels[i], *[table.quantities[i]] * len(subject), own[i], fit.pulls[i]) for i in order]
-    columns = (NAME, *subject, Column("weight", title, "fraction"), Column("pull", "pull", "sigma"))
-    return _listing(
-        "weights", "Weights and pulls", columns, rows, note + " Pulls allow for correlation with the result."
-    )
+    crossed = np.abs(fit.weights[: len(names)] * ~mine).max() > 1e-9 if table.is_average else False
+    if crossed and len(names) <= MOST_CROSS_WEIGHTS:
+        columns += [Column(f"in.{name}", f"in {name}", "number") for name in names]
+        cells += list(fit.weights[: len(names)])
+        note += (
+            " Through correlations, each quantity moves by the figure under its name times the input's shift."
+        )
+    every = list(zip(*cells, fit.pulls.tolist(), strict=True))
+    rows = [every[row] for row in np.argsort(-np.abs(own), kind="stable").tolist()]
+    note += " Pulls allow for correlation with the result."
+    return _listing("weights", "Weights and pulls", (*columns, Column("pull", "pull", "sigma")), rows, note)
+
+
+def _cross_weights(fit: Residuals) -> Listing:
+    """Where the weights have no room for them."""
+    table, names = fit.table, fit.model.names
+    weights = fit.weights[: len(names)] * np.not_equal.outer(names, table.quantities)
+    errors = norms(fit.local.reported[: len(names)]) * fit.model.unit
+    sizes = np.abs(weights) * fit.model.errors / errors[:, None]
+    chosen = [
+        divmod(i, fit.rows) for i in np.argsort(-sizes, None)[:MOST_LISTED].tolist() if sizes.flat[i] > 1e-9
+    ]
+    rows = [(table.distinct_labels[row], names[index], weights[index, row]) for index, row in chosen]
+    note = f"How far another quantity's {fit.method} value follows a shift of the input."
+    columns = (NAME, PARAMETER, Column("weight", "weight", "number"))
+    return _listing("cross_weights", "Weights in the other quantities", columns, rows, note)
 
 
 def _rerun(table: Table, method: str, options: Options) -> Result | None:
@@ -105,11 +103,22 @@ def _rerun(table: Table, method: str, options: Options) -> Result | None:
         return None
 
 
-def _subset(fit: Residuals, rows: Indices) -> Table:
-    """Some of the measurements, with the fit to all of them as the start."""
-    best = dict(zip(fit.model.names, fit.model.outward(fit.theta).tolist(), strict=True))
-    table = fit.table.take(rows)
-    return replace(table, parameters=tuple(replace(p, start=best.get(p.name)) for p in table.parameters))
+def _chi2_of(fit: Residuals, rows: Indices, options: Options) -> Result | None:
+    """The χ² result of some of the measurements. Where profiles are dear, its errors are Gaussian."""
+    table, likelihood = fit.table.take(rows), fit.fit.likelihood
+    if likelihood.cost * fit.model.count < PROFILE_BUDGET and not fit.model.predictor.costly:
+        return _rerun(started(fit, table), "chi2", options)
+    if (found := refit(fit, table)) is None:
+        return None
+    model, spread = found.model, Linearisation(found.likelihood, found.best).reported
+    values, errors = (
+        model.reported.outward(model.reported.values(found.best.theta))[0],
+        norms(spread) * model.reported.unit * options.sigmas,
+    )
+    figures = zip(model.reported.names, values.tolist(), errors.tolist(), strict=True)
+    return Result(
+        {name: Estimate(value, error, error) for name, value, error in figures}, goodness(found.q, model.dof)
+    )
 
 
 def _fit_cells(result: Result) -> tuple[Any, ...]:
@@ -123,29 +132,32 @@ def _without(
     results: Mapping[str, Result],
     options: Options,
 ) -> Listing:
-    others = [m for m in results if m != "chi2" and find(m).quick and fit.rows <= RERUN_ALL_METHODS]
-    quick = replace(options, interval="asymptotic", progress=Options().progress)
-    centre = dict(
-        zip(fit.model.names, zip(fit.model.outward(fit.theta), fit.errors, strict=True), strict=True)
+    small = (
+        fit.rows <= RERUN_ALL_METHODS
+        and fit.model.count <= RERUN_ALL_PARAMETERS
+        and not fit.model.predictor.costly
     )
+    methods = [m for m in results if m != "chi2" and find(m).quick and small]
+    quick = replace(options, interval="asymptotic", progress=Options().progress)
+    errors = np.maximum(norms(fit.spread[: fit.model.count]) * fit.model.unit, 1e-300)
+    centre = dict(zip(fit.model.names, zip(fit.model.outward(fit.theta), errors, strict=True), strict=True))
     rows = []
     for done, (label, left_out) in enumerate(sets):
         options.progress(f"without each {what}", done / len(sets))
         if len(left_out) == fit.rows:
             continue
-        rest = _subset(fit, np.setdiff1d(np.arange(fit.rows), left_out))
-        if result := _rerun(rest, "chi2", quick):
+        if result := _chi2_of(fit, rest := others(fit, left_out), quick):
             name = max(
-                result.parameters.keys() & centre.keys(),
+                (name for name in centre if name in result.parameters),
                 key=lambda n: abs(result.parameters[n].value - centre[n][0]) / centre[n][1],
             )
-            reruns = [_rerun(rest, method, quick) for method in others]
+            reruns = [_rerun(started(fit, fit.table.take(rest)), method, quick) for method in methods]
             shifts = [
                 rerun and rerun.parameters[name].value - results[method].parameters[name].value
-                for method, rerun in zip(others, reruns, strict=True)
+                for method, rerun in zip(methods, reruns, strict=True)
             ]
             rows.append((label, name, result.parameters[name], *_fit_cells(result), *shifts))
-    moves = (Column(f"{method}_shift", f"Δ {method}", "size") for method in others)
+    moves = (Column(f"{method}_shift", f"Δ {method}", "size") for method in methods)
     columns = (
         Column("name", "without", "text"),
         PARAMETER,
@@ -154,46 +166,55 @@ def _without(
         *moves,
     )
     note = "The parameter shown is the one that moves most. " * (len(centre) > 1)
-    note += "Δ is the shift of that method's value." * bool(others)
+    note += "Δ is the shift of that method's value." * bool(methods)
     return _listing(f"leave_one_{what}_out", f"Without each {what}", columns, rows, note.strip())
 
 
-def group_misfits(fit: Residuals, most: int = 200) -> Listing:
-    rows = [(group, len(members), fit.chi2_of(members)) for group, members in list(fit.groups.items())[:most]]
-    columns = (Column("group", "group", "text"), Column("points", "points", "count"), FIT[0])
-    return Listing("group_chi2", "Each group's χ² about the chi2 fit", columns, tuple(rows))
-
-
-def _groups(fit: Residuals, options: Options, most: int) -> Iterator[Listing]:
+def _groups(fit: Residuals, options: Options, most: int) -> Listing:
     rows = []
     for group, members in list(fit.groups.items())[:most]:
-        if result := _rerun(_subset(fit, members), "chi2", options):
+        if result := _chi2_of(fit, members, options):
             rows += [
                 (group, name, estimate, *_fit_cells(result)) for name, estimate in result.parameters.items()
             ]
     columns = (Column("group", "group", "text"), PARAMETER, Column("estimate", "chi2", "estimate"), *FIT)
-    yield _listing("groups", "Each group alone", columns, rows)
-    if fit.between_groups:
-        gof = goodness(*fit.between_groups)
-        note = (
-            "The fall in χ² when each group gets its own values, with the correlations between groups kept."
-        )
-        row = (gof.statistic, gof.dof, gof.significance, gof.p_value)
-        yield _listing(
-            "group_tension",
-            "Tension between the groups",
-            (*FIT, Column("p_value", "p", "probability")),
-            [row],
-            note,
-        )
+    return _listing("groups", "Each group alone", columns, rows)
+
+
+def _group_tension(test: GroupTest, method: str) -> Listing:
+    note = "The fall in χ² when each group gets its own values, with the correlations between groups kept."
+    note += f" Each error includes {method}'s τ within the groups." * (method != LEAST_SQUARES)
+    note += " The fit is linearised for it." * (not test.exact)
+    row = (test.gof.statistic, test.gof.dof, test.gof.significance, test.gof.p_value)
+    columns = (*FIT, Column("p_value", "p", "probability"))
+    return _listing("group_tension", "Tension between the groups", columns, [row], note)
+
+
+def _alike(table: Table, rows: Indices) -> Flags:
+    """Which of these rows have the same prediction, whatever the parameters."""
+    node, subjects = np.zeros(len(table)), np.array(table.subjects)[rows]
+    for index, (subject, members) in enumerate(nodes(table).items(), 1):
+        node[members] = index * bool(subject)
+    places = [
+        table.x,
+        table.theory,
+        *table.at.values(),
+        *table.slopes.values(),
+        *(() if table.bins is None else table.bins.T),
+    ]
+    same = subjects[:, None] == subjects
+    for column in (np.nan_to_num(column[rows]) for column in places if column is not None):
+        same &= column[:, None] == column
+    if table.x_error is not None:  # the true x of such a point is its own
+        same &= np.logical_and.outer(table.x_error[rows] == 0, table.x_error[rows] == 0)
+    return np.asarray(np.where(node[rows] > 0, node[rows, None] == node[rows], same))
 
 
 def _pairs(fit: Residuals) -> Listing:
     """Measurements of the same thing, by their difference over its error."""
     table = fit.table
     rows = np.sort(np.argsort(-np.abs(np.nan_to_num(fit.pulls)))[:300])
-    subject = np.array(table.quantities)[rows] if table.x is None or table.model is None else table.x[rows]
-    high, low = np.nonzero((subject[:, None] == subject) & (table.values[rows][:, None] > table.values[rows]))
+    high, low = np.nonzero(_alike(table, rows) & (table.values[rows][:, None] > table.values[rows]))
     plus, minus = (errors[rows] for errors in table.errors())
     scale = np.hypot(minus[high], plus[low])
     sizes, rho = fit.model.errors[rows], fit.correlation(rows)[high, low]
@@ -226,7 +247,7 @@ def _correlations(fit: Residuals) -> Listing:
     rows = np.sort(np.argsort(-np.abs(fit.responses[0, : fit.rows]))[:300])
     matrix, labels = fit.correlation(rows), fit.table.distinct_labels
     first, second = np.nonzero(np.triu(np.abs(matrix) > 1e-9, 1))
-    order = np.argsort(-np.abs(matrix[first, second]).round(9), kind="stable")[:1000]
+    order = np.argsort(-np.abs(matrix[first, second]).round(9), kind="stable")[:MOST_LISTED]
     listed = [(labels[rows[first[i]]], labels[rows[second[i]]], matrix[first[i], second[i]]) for i in order]
     columns = (
         Column("first", "input", "text"),
@@ -236,23 +257,31 @@ def _correlations(fit: Residuals) -> Listing:
     return _listing("correlations", "The strongest correlations between inputs", columns, listed)
 
 
-def details(fit: Residuals, results: Mapping[str, Result], options: Options) -> list[Listing]:
-    options = replace(options, tolerance=1.0)
-    most = int(np.clip(3e5 / fit.model.covariance.cost, 10, 300))
+def details(
+    fit: Residuals,
+    own: Sequence[Residuals],
+    test: GroupTest | None,
+    results: Mapping[str, Result],
+    options: Options,
+) -> list[Listing]:
+    """`fit` is chi2's. The weights are those of the `own` fits, and `test` is that of the first of them."""
+    options, model = replace(options, tolerance=1.0), fit.model
+    most = int(np.clip(3e5 / model.covariance.cost, 10, 300))
+    if model.curved:
+        most = min(
+            most,
+            COSTLY_RERUNS if model.predictor.costly else max(int(CURVE_BUDGET / fit.fit.likelihood.cost), 10),
+        )
     order = np.argsort(-fit.chi2_drops[: fit.rows].round(9), kind="stable")[:most]
-    alone = _without(
-        fit,
-        "measurement",
-        [(fit.table.distinct_labels[row], np.array([row])) for row in order],
-        results,
-        options,
-    )
+    sets = [(fit.table.distinct_labels[row], np.array([row])) for row in order]
+    alone = _without(fit, "measurement", sets, results, options)
     if most < fit.rows:
         alone = replace(alone, note=f"The {most} that add most to χ². {alone.note}".strip())
-    listings = [_weights(fit), _breakdown(fit, options), impacts(fit, options), alone]
+    listings = [_weights(own[0], list(own[1:])), alone]
+    if fit.table.is_average and model.count > MOST_CROSS_WEIGHTS:
+        listings.insert(1, _cross_weights(own[0]))
     if fit.groups:
-        listings += [
-            _without(fit, "group", list(fit.groups.items())[:most], results, options),
-            *_groups(fit, options, most),
-        ]
+        listings.append(_without(fit, "group", list(fit.groups.items())[:most], results, options))
+        listings.append(_groups(fit, options, most))
+        listings += [_group_tension(test, own[0].method)] if test else []
     return [listing for listing in (*listings, _pairs(fit), _correlations(fit)) if listing.rows]

@@ -1,0 +1,85 @@
+"""The χ² fit's error in parts: by source, and as statistical and systematic."""
+
+import numpy as np
+
+from stavetool.likelihood.points import norms
+from stavetool.model.effects import source_sizes
+from stavetool.notation import level_text
+from stavetool.options import Options
+from stavetool.results import Column, Listing
+from stavetool.studies.residuals import Residuals
+from stavetool.table import Floats, Source
+
+IN_X, LINKS = "errors in x", "correlations between sources"
+_PARAMETER = Column("parameter", "parameter", "text")
+
+
+def _variance(fit: Residuals, source: Source, moves: Floats) -> Floats:
+    """wᵀ C_s w for each quantity, from `moves` (row, quantity). An indefinite matrix can make it negative."""
+    shifts = moves[source.rows] * source_sizes(fit.table, source, fit.model.errors)[:, None]
+    variance = np.einsum("ij,ij->j", shifts, shifts)
+    for block in source.blocks:
+        whole, rho = len(block.rows) == len(source.rows), block.correlation
+        inside = shifts if whole else shifts[source.rows.searchsorted(block.rows)]
+        own = np.einsum("ij,ij->j", inside, inside)
+        variance += (
+            np.einsum("ij,ij->j", rho @ inside, inside) - own
+            if isinstance(rho, np.ndarray)
+            else rho * (inside.sum(0) ** 2 - own)
+        )
+    return np.asarray(variance)
+
+
+def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
+    """Each quantity's error, and the shares of its variance. They are symmetrised, so have no side."""
+    model, table, symmetrised = fit.model, fit.table, fit.model.symmetrised
+    moves = (fit.responses * fit.local.slopes)[:, : symmetrised.rows]
+    errors = norms(symmetrised.covariance.project(moves))
+    if model.x_errors is not None:
+        from_x = norms(fit.responses * np.sqrt(model.covariance.diagonal * (1 - fit.local.y_shares)))
+        errors = np.hypot(errors, from_x)
+    unit = np.where(errors > 0, errors, 1)
+    moves = np.ascontiguousarray(moves.T / unit)
+    shares = {source.name: _variance(fit, source, moves) for source in table.sources}
+    shares |= {f"constraint on {name}": moves[row] ** 2 for name, row in fit.controls.items()}
+    if model.x_errors is not None:
+        shares[IN_X] = np.asarray((from_x / unit) ** 2, dtype=float)
+    if table.source_correlations:
+        shares[LINKS] = (errors > 0) - sum(shares.values())
+    return errors, shares
+
+
+def error_parts(fit: Residuals, options: Options) -> tuple[Listing, Listing]:
+    """The listings `breakdown` and `impacts`."""
+    (errors, shares), names = _shares(fit), fit.model.reported.names
+    errors, sources, matrix = errors * options.sigmas, list(shares), np.array(list(shares.values())).T
+    sizes = (np.sign(matrix) * np.sqrt(np.abs(matrix)) * errors[:, None]).tolist()
+    rows = tuple(
+        (sources[index], name, own[index])
+        for name, own, order in zip(names, sizes, np.argsort(-matrix, kind="stable").tolist(), strict=True)
+        for index in order
+    )
+    note = "The parts add in quadrature." + " A negative one subtracts." * bool(matrix.min() < -1e-12)
+    columns = (Column("source", "source", "text"), _PARAMETER, Column("error", "error", "size"))
+    impacts = Listing("impacts", "The chi2 error by source", columns, rows, note, detail=True)
+
+    kinds = {"stat": "stat", "error": "error", IN_X: "x_errors"}
+    kinds |= {f"constraint on {name}": "constraints" for name in fit.controls}
+    sums = {kind: np.zeros(len(names)) for kind in ("stat", "sys", "error", "x_errors", "constraints")}
+    for source, share in shares.items():
+        sums[kinds.get(source, "sys")] += share
+    sums = {kind: share for kind, share in sums.items() if share.any()} | {"total": np.ones(len(names))}
+    parts = (np.sqrt(np.maximum(list(sums.values()), 0)) * errors).T.tolist()
+    titles = {"error": "unsplit", "x_errors": "from x"}
+    note = (
+        f"The total is the Gaussian error at {level_text(options.cl)} ({options.sigmas:.3g}σ). Unlike "
+        "a result's interval, it is symmetric, ignores bounds, and takes the errors as quoted."
+    )
+    return Listing(
+        "breakdown",
+        "The chi2 error in parts",
+        (_PARAMETER, *(Column(kind, titles.get(kind, kind), "size") for kind in sums)),
+        tuple((name, *row) for name, row in zip(names, parts, strict=True)),
+        note,
+        detail=True,
+    ), impacts
