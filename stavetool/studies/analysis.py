@@ -124,7 +124,7 @@ def _explained(analysis: Analysis, work: Workspace, fits: Mapping[str, Residuals
     said += [*findings.stretches(chi2, results), *findings.missed_components(results)]
     said += findings.negative_weights(work, fit, results)
 
-    listings += error_parts(chi2, options)
+    listings += error_parts(fit, options)
     if details:
         from stavetool.studies.details import details as in_detail
 

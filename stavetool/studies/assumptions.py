@@ -60,8 +60,6 @@ def _model(table: Table) -> Iterator[str]:
     curves = table.model is not None or any(table.measures)
     if curves and table.bins is not None and (count := int(np.isfinite(table.bins[:, 0]).sum())):
         yield f"In {counted(count, 'bin')}, the value is the model's mean over the bin."
-    if table.slopes:
-        yield "The theory is taken as linear in the parameters."
 
 
 def _prior_knowledge(parameter: Parameter) -> Iterator[tuple[str, str, str]]:

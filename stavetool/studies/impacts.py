@@ -1,4 +1,4 @@
-"""The χ² fit's error in parts: by source, and as statistical and systematic."""
+"""A least-squares fit's error in parts: by source, and as statistical and systematic."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from stavetool.results import Column, Listing
 from stavetool.studies.residuals import Residuals
 from stavetool.table import Floats, Source
 
-IN_X, LINKS = "errors in x", "correlations between sources"
+IN_X, SCATTER, LINKS = "errors in x", "scatter τ", "correlations between sources"
 _PARAMETER = Column("parameter", "parameter", "text")
 
 
@@ -35,15 +35,18 @@ def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
     model, table, symmetrised = fit.model, fit.table, fit.model.symmetrised
     moves = (fit.responses * fit.local.slopes)[:, : symmetrised.rows]
     errors = norms(symmetrised.covariance.project(moves))
+    further: dict[str, Floats] = {}
+    if fit.extra.any():
+        further[SCATTER] = norms(moves * np.sqrt(fit.extra[: symmetrised.rows]))
     if model.x_errors is not None:
-        from_x = norms(fit.responses * np.sqrt(model.covariance.diagonal * (1 - fit.local.y_shares)))
-        errors = np.hypot(errors, from_x)
+        variances = (model.covariance.diagonal + fit.extra) * (1 - fit.local.y_shares)
+        further[IN_X] = norms(fit.responses * np.sqrt(variances))
+    errors = norms(np.transpose([errors, *further.values()])) if further else errors
     unit = np.where(errors > 0, errors, 1)
     moves = np.ascontiguousarray(moves.T / unit)
-    shares = {source.name: _variance(fit, source, moves) for source in table.sources}
+    shares: dict[str, Floats] = {source.name: _variance(fit, source, moves) for source in table.sources}
     shares |= {f"constraint on {name}": moves[row] ** 2 for name, row in fit.controls.items()}
-    if model.x_errors is not None:
-        shares[IN_X] = np.asarray((from_x / unit) ** 2, dtype=float)
+    shares |= {name: np.square(error / unit) for name, error in further.items()}
     if table.source_correlations:
         shares[LINKS] = (errors > 0) - sum(shares.values())
     return errors, shares
@@ -61,23 +64,24 @@ def error_parts(fit: Residuals, options: Options) -> tuple[Listing, Listing]:
     )
     note = "The parts add in quadrature." + " A negative one subtracts." * bool(matrix.min() < -1e-12)
     columns = (Column("source", "source", "text"), _PARAMETER, Column("error", "error", "size"))
-    impacts = Listing("impacts", "The chi2 error by source", columns, rows, note, detail=True)
+    impacts = Listing("impacts", f"The {fit.method} error by source", columns, rows, note, detail=True)
 
-    kinds = {"stat": "stat", "error": "error", IN_X: "x_errors"}
+    kinds = {"stat": "stat", "error": "error", IN_X: "x_errors", SCATTER: "tau"}
     kinds |= {f"constraint on {name}": "constraints" for name in fit.controls}
-    sums = {kind: np.zeros(len(names)) for kind in ("stat", "sys", "error", "x_errors", "constraints")}
+    sums = {kind: np.zeros(len(names)) for kind in ("stat", "sys", "error", "x_errors", "tau", "constraints")}
     for source, share in shares.items():
         sums[kinds.get(source, "sys")] += share
     sums = {kind: share for kind, share in sums.items() if share.any()} | {"total": np.ones(len(names))}
     parts = (np.sqrt(np.maximum(list(sums.values()), 0)) * errors).T.tolist()
-    titles = {"error": "unsplit", "x_errors": "from x"}
+    titles = {"error": "unsplit", "x_errors": "from x", "tau": "τ"}
     note = (
         f"The total is the Gaussian error at {level_text(options.cl)} ({options.sigmas:.3g}σ). Unlike "
-        "a result's interval, it is symmetric, ignores bounds, and takes the errors as quoted."
+        "a result's interval, it is symmetric, ignores bounds, and takes the errors as quoted"
+        f"{', with τ' * bool(fit.extra.any())}."
     )
     return Listing(
         "breakdown",
-        "The chi2 error in parts",
+        f"The {fit.method} error in parts",
         (_PARAMETER, *(Column(kind, titles.get(kind, kind), "size") for kind in sums)),
         tuple((name, *row) for name, row in zip(names, parts, strict=True)),
         note,
