@@ -81,15 +81,6 @@ def toy_pdf(x, a4, a5):
     return 30 * x**0.5 * (1 - x) ** 2.4 * np.exp(4.3 * x) * (1 + x * np.exp(a4)) ** a5
 
 
-def minuit_curve_fit(table, model, start):
-    """The first parameter's value, lower and upper error from MIGRAD and MINOS."""
-    from iminuit import Minuit
-    from iminuit.cost import LeastSquares
-
-    minuit = Minuit(LeastSquares(table.x, table.values, table.errors()[0], model), *start).migrad().minos()
-    return minuit.values[0], -minuit.merrors[0].lower, minuit.merrors[0].upper
-
-
 def emcee_chains(table, model, start, steps=4000, burn=300):
     """Draws (walker, step, parameter), with a vectorised posterior and the walkers started at the fit."""
     import emcee

@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [WORD ...]
 
-Words select benchmarks by name. Set PDG_AVERAGES to a file of many averages to time that batch.
+Words select benchmarks by name. STAVE_DATA names a folder with the data that are not ours to ship:
+pdg-averages.yaml, pdg-fit-b0.yaml and hera/hera.yaml.
 """
 
 import os
@@ -13,59 +14,19 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import peers
+from timing import STAVE, example, in_process, process, require_agreement, show, show_times, timed
 
 import stavetool
 from stavetool.calibration.toy_fits import ToyFitter
 from stavetool.likelihood.gamma_variance import GammaVariance
 from stavetool.model.nuisances import decompose
 
-ROOT = Path(__file__).parent.parent
-STAVE = str(Path(sys.executable).with_name("stave"))
-
-
-def example(name):
-    return next(
-        path for folder in ("inputs", "tests/cases") for path in (ROOT / folder).rglob(f"{name}.yaml")
-    )
-
-
-def timed(work, seconds=3.0):
-    """The best time of as many runs as fit in `seconds`, and the outcome."""
-    times = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
-        outcome = work()
-        times.append(time.perf_counter() - start)
-    return min(times), outcome
-
-
-def process(*command):
-    return lambda: subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stdout
-
-
-def in_process(table, method, **options):
-    # A copy each time, so that nothing cached from the run before is used.
-    return lambda: stavetool.combine(replace(table), method, **options)
-
-
-def require_agreement(ours, theirs, allowed):
-    if not np.allclose(ours, theirs, rtol=0, atol=allowed):
-        raise SystemExit(f"the answers differ: stave has {ours}, the peer {theirs}")
-
-
-def show(work, ours, theirs, ratio, goal):
-    print(f"| {work} | {ours} | {theirs} | {ratio:,.1f}× | {goal} |", flush=True)
-
-
-def show_times(work, ours, theirs, goal):
-    show(work, f"{ours * 1e3:,.1f} ms", f"{theirs * 1e3:,.1f} ms", theirs / ours, f"{goal}×")
+DATA = Path(os.environ["STAVE_DATA"]) if "STAVE_DATA" in os.environ else None
 
 
 def synthetic(folder, size):
@@ -154,20 +115,26 @@ def bayes(folder):
         )
 
 
-def curve_fit(folder):
-    for name in ("toy-pdf-consistent", "toy-pdf-tension"):
-        table = stavetool.load(example(name))
-        ours, result = timed(in_process(table, "chi2"))
-        theirs, answer = timed(lambda table=table: peers.minuit_curve_fit(table, peers.toy_pdf, (2, -2.5)))
-        a4 = result.parameters["a4"]
-        require_agreement([a4.value, a4.minus, a4.plus], answer, 0.02 * a4.error)
-        show_times(f"chi2 with profile intervals, {name}; iminuit", ours, theirs, 2)
-
-
 def batch(folder):
-    if path := os.environ.get("PDG_AVERAGES"):
-        many, one = (timed(process(STAVE, "combine", each))[0] for each in (path, example("wmass")))
+    if DATA:
+        paths = (DATA / "pdg-averages.yaml", example("wmass"))
+        many, one = (timed(process(STAVE, "combine", each))[0] for each in paths)
         show("The PDG averages; wmass.yaml", f"{many:.2f} s", f"{one:.2f} s", many / one, "at most 20×")
+
+
+def global_fits(folder):
+    one = timed(process(STAVE, "combine", example("wmass")))[0]
+    for work, path, options, goal in (
+        (
+            ("HERA, -m chi2", "hera/hera.yaml", ["-m", "chi2"], "at most 4×"),
+            ("HERA, --r 0.3", "hera/hera.yaml", ["--r", "0.3"], "at most 60×"),
+            ("The B0 fit", "pdg-fit-b0.yaml", [], "a few seconds"),
+        )
+        if DATA
+        else ()
+    ):
+        many = timed(process(STAVE, "fit", DATA / path, *options))[0]
+        show(f"{work}; wmass.yaml", f"{many:.2f} s", f"{one:.2f} s", many / one, goal)
 
 
 def scaling(folder):
@@ -188,6 +155,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print("| Work; compared with | stave | Other | Ratio | Goal |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        for benchmark in (scaling, batch, whole_process, bartlett, toy_fits, bayes, curve_fit):
+        for benchmark in (scaling, batch, global_fits, whole_process, bartlett, toy_fits, bayes):
             if not sys.argv[1:] or any(word in benchmark.__name__ for word in sys.argv[1:]):
                 benchmark(Path(scratch))
