@@ -55,7 +55,7 @@ def test_predictions_respect_bounds(bounds):
     inside = chi2 < chi2.min() + 4
     half = np.sqrt((chi2.min() + 4 - chi2[inside]) / weights.sum())
     analysis = analyse(rising_line(**bounds), "chi2", predict=[0, 20], cl="2sigma")
-    for x, _, curve in analysis.listings[-1].rows:
+    for x, _, curve in analysis.listings[0].rows:
         middle = (centre + slopes * x)[inside]
         ends = (curve.value - curve.minus, curve.value + curve.plus)
         assert ends == approx(((middle - half).min(), (middle + half).max()), abs=1e-3)
@@ -138,7 +138,7 @@ def test_gvms_band_encloses_every_curve_that_fits(gap, bounds):
     q = 3 * np.log1p((y - a[:, None] - b[:, None] * x) ** 2 / 0.5).sum(1)
     inside = q < q.min() + 4
     analysis = analyse(table, "gvm", interval="asymptotic", cl="2sigma", predict=[0, 1.5, 9])
-    for position, _, curve in analysis.listings[-1].rows:
+    for position, _, curve in analysis.listings[0].rows:
         curves = (a + b * position)[inside]
         ends = (curve.value - curve.minus, curve.value + curve.plus)
         assert ends == approx((curves.min(), curves.max()), abs=0.02 * np.ptp(curves))
@@ -159,7 +159,7 @@ def test_the_band_of_a_nonlinear_fit_is_its_profile_interval():
     x = np.arange(3.0, 9)
     y = 20 * np.exp(-x / 3) + np.random.default_rng(1).normal(0, 0.8, 6)
     table = Table.from_arrays(y, x=x, error=0.8)
-    (row,) = analyse(with_model(table, "a*exp(-x/t)"), "chi2", predict=[12]).listings[-1].rows
+    (row,) = analyse(with_model(table, "a*exp(-x/t)"), "chi2", predict=[12]).listings[0].rows
     there = combine(with_model(table, "a*exp(-(x - 12)/t)"), "chi2").parameters["a"]
     assert (row[-1].minus, row[-1].plus) == approx((there.minus, there.plus), rel=2e-3)
 

@@ -10,7 +10,7 @@ from stavetool import notation
 from stavetool.plot.labels import data_unit, leading, method_name, unit_of
 from stavetool.plot.lineup import published_places
 from stavetool.report.document import INDENT, Field, Grid, View, titled
-from stavetool.results import LEAST_SQUARES, Analysis, Column, Estimate, Listing
+from stavetool.results import Analysis, Column, Estimate, Listing
 from stavetool.table import AVERAGE, Floats, Source, Table
 
 MOST_MEASUREMENTS = 24  # with more columns than these, only the combined ones are worth reading
@@ -21,13 +21,14 @@ _PARTS = {
     "sys": "sys",
     "error": "unsplit",
     "x_errors": "from x",
+    "tau": "τ",
     "constraints": "constraints",
 }
 
 
 def headline(analysis: Analysis) -> Listing | None:
     """The least-squares values with the parts of their errors."""
-    result, rows = analysis.results.get(LEAST_SQUARES), analysis.listing("breakdown")
+    result, rows = analysis.results.get(analysis.explained), analysis.listing("breakdown")
     if result is None or not rows:
         return None
     keys = [key for key in (*_PARTS, "total") if any(row.get(key) for row in rows)]
@@ -37,12 +38,12 @@ def headline(analysis: Analysis) -> Listing | None:
         for row in rows
         if (name := row["parameter"]) in result.parameters
     )
-    title = f"The {method_name(analysis.table, LEAST_SQUARES)} result in parts"
+    title = f"The {method_name(analysis.table, analysis.explained)} result in parts"
     return Listing("headline", title, columns, cells)
 
 
 def headline_grid(analysis: Analysis, listing: Listing, powers: dict[str, int], view: View) -> Grid:
-    table, estimates = analysis.table, analysis.results[LEAST_SQUARES].parameters
+    table, estimates = analysis.table, analysis.results[analysis.explained].parameters
     shown = leading(analysis, view.most_rows)
     rows = [row for row in listing.rows if row[0] in shown]
     units = {unit_of(table, row[0]) for row in rows}
@@ -89,8 +90,9 @@ def _lines(table: Table, further: list[str]) -> Iterator[_Line]:
         yield from (line(source.name, [source], category) for source in members)
     yield from (line("unsplit", [source]) for source in table.sources if source.name == "error")
     if further:
-        constraints = all(name.startswith("constraint") for name in further)
-        yield _Line("constraints" if constraints else "other", "", [], further)
+        constraints = [name for name in further if name.startswith("constraint on ")]
+        yield from [_Line("constraints", "", [], constraints)] if constraints else []
+        yield from (_Line(name, "", [], [name]) for name in further if name not in constraints)
     if len(named) > 1:
         yield line("total sys", named, is_sum=True)
     yield _Line("total", "", list(table.sources), [*(s.name for s in table.sources), *further], True)
@@ -116,7 +118,8 @@ class Budget:
     """Each source's one-sigma error on each measurement, and on the least-squares result."""
 
     def __init__(self, analysis: Analysis, most: int = MOST_COMBINED) -> None:
-        self.table, self.result = analysis.table.included, analysis.results.get(LEAST_SQUARES)
+        self.table, self.result = analysis.table.included, analysis.results.get(analysis.explained)
+        self.method = analysis.explained
         self.rows = range(len(self.table) if len(self.table) <= MOST_MEASUREMENTS else 0)
         impacts: dict[str, dict[str, float]] = {}
         for row in analysis.listing("impacts"):
@@ -162,7 +165,9 @@ class Budget:
 
     def grid(self, powers: dict[str, int], view: View) -> Grid:
         names = ["value", *(INDENT * bool(line.category) + line.name for line in self.lines)]
-        alone = [line.sources[0] if [line.name] == line.impacts else None for line in self.lines]
+        alone = [
+            line.sources[0] if line.sources and [line.name] == line.impacts else None for line in self.lines
+        ]
         assumed = ["", *(source.assumption if source else "" for source in alone)]
         fields = [
             Field("source", names, numeric=False),
@@ -174,7 +179,7 @@ class Budget:
         if self.rows and self.table.unit and not all(unit_of(self.table, name) for name in self.combined):
             note += " Each combined column is in its parameter's own unit."
         if self.combined:
-            method = method_name(self.table, LEAST_SQUARES)
+            method = method_name(self.table, self.method)
             note += f" The combined ones are the parts of the {method} error, and add in quadrature."
         first_sum = 1 + next(index for index, line in enumerate(self.lines) if line.is_sum)
         unit = data_unit(self.table) if self.rows else ""

@@ -128,11 +128,11 @@ class Rows:
     def _outside(self) -> Floats:
         """(pull or error, excluded row)."""
         rows, found = self.excluded, np.full((2, len(self.excluded)), np.nan)
-        try:
-            if len(rows) and (not self.table.correlated or len(rows) * len(self.table) < MOST_ENTRIES):
+        if not len(rows):
+            return found
+        if not self.table.correlated or len(rows) * len(self.table) < MOST_ENTRIES:
+            with suppress(StaveError):  # they may be fully correlated with each other
                 return np.array(self._against(rows))
-        except StaveError:  # they may be fully correlated with each other
-            pass
         for index in range(len(rows))[: _affordable(self.fit.model)]:
             with suppress(StaveError):
                 found[:, index] = np.ravel(self._against(rows[index : index + 1]))

@@ -46,7 +46,7 @@ def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
     moves = np.ascontiguousarray(moves.T / unit)
     shares: dict[str, Floats] = {source.name: _variance(fit, source, moves) for source in table.sources}
     shares |= {f"constraint on {name}": moves[row] ** 2 for name, row in fit.controls.items()}
-    shares |= {name: np.square(error / unit) for name, error in further.items()}
+    shares |= {name: np.asarray(error / unit, dtype=float) ** 2 for name, error in further.items()}
     if table.source_correlations:
         shares[LINKS] = (errors > 0) - sum(shares.values())
     return errors, shares
