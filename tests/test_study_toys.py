@@ -1,13 +1,9 @@
 """`stave toys`: known answers, and the same numbers however the work is shared."""
 
-import numpy as np
 import pytest
 from pytest import approx
 from running import INPUTS, TWO_ROWS, process, records, stave, write
 from scipy import stats
-
-from stavetool import Table
-from stavetool.studies.pseudo_data import PseudoData
 
 
 def study(*arguments):
@@ -39,16 +35,31 @@ def test_uncertain_errors_defeat_chi2_and_not_gvm(tmp_path):
     assert gvm["coverage"] == approx(0.6827, abs=0.06)
 
 
-def test_quoted_variances_scatter_by_r_about_the_true_ones():
-    table = Table.from_arrays([0, 0], sys=[1, 2], r=0.3, correlation={"sys": 0.5})
-    data, rng = PseudoData(table, "pdg", True, np.zeros(2)), np.random.default_rng(0)
-    draws = [data.draw(rng) for _ in range(4000)]
-    variances = np.array([draw.errors()[0] ** 2 for draw in draws])
-    assert np.cov([draw.values for draw in draws], rowvar=False) == approx(
-        np.array([[1, 1], [1, 4]]), rel=0.1
-    )
-    assert variances.mean(0) == approx([1, 4], rel=0.03)
-    assert variances.std(0) / [1, 4] == approx(2 * 0.3 / 2**0.5, rel=0.06)
+def test_derived_quantities_are_tallied_and_relations_hold(tmp_path):
+    text = """
+derived: {ratio: a/b, total: a + b + c}
+relations: [a + b + c = 1]
+measurements:
+  - {quantity: a, value: 0.52, error: 0.01}
+  - {quantity: b, value: 0.31, error: 0.01}
+  - {measures: c/a, value: 0.41, error: 0.02}
+"""
+    record = study(write(tmp_path / "fit.yaml", text), "-m", "chi2", "--toys", 2000)
+    true, rows = record["true_values"], {row["parameter"]: row for row in record["toys"]}
+    assert true["a"] + true["b"] + true["c"] == approx(1) and true["ratio"] == approx(true["a"] / true["b"])
+    assert rows.pop("total")["coverage"] == 1 and set(rows) == {"a", "b", "c", "ratio"}
+    for row in rows.values():
+        assert row["coverage"] == approx(0.6827, abs=3.5 * row["coverage_error"])
+
+
+def test_a_python_function_gives_the_formulas_numbers_on_any_number_of_processes(tmp_path):
+    rows = "x,value,error\n0,10.2,0.3\n1,6.1,0.3\n2,3.5,0.2\n3,2.3,0.2\n"
+    path, code = write(tmp_path / "decay.csv", rows), tmp_path / "decay.py"
+    write(code, "import math\ndef decay(x, a=10, b=0.5):\n    return a * math.exp(-b * x)\n")
+    arguments = [path, "-m", "chi2", "--toys", 100]
+    run = process("toys", *arguments, "--function", f"{code}:decay", "--format", "json", "-j", 2, check=True)
+    expected = study(*arguments, "--model", "a*exp(-b*x)")["toys"]
+    assert records(run)[0]["toys"] == [approx(row, abs=1e-4) for row in expected]
 
 
 def test_counted_p_value_agrees_with_the_default_one():
@@ -65,7 +76,7 @@ def test_a_count_of_none_gives_a_limit_not_zero():
 
 
 @pytest.mark.parametrize(
-    "extra", [["--toys", 100, "-m", "gvm,gmm", "--inner-toys", 100], ["--p-value", "--toys", "6e5"]]
+    "extra", [["--toys", 600, "-m", "gvm,gmm", "--inner-toys", 100], ["--p-value", "--toys", "6e5"]]
 )
 def test_jobs_and_dask_give_the_same_numbers(extra):
     distributed = pytest.importorskip("distributed")

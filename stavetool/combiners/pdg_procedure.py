@@ -94,13 +94,18 @@ def _padded(model: Model, flags: Flags) -> Flags:
     return np.append(flags, np.zeros(model.rows - len(flags), dtype=bool))
 
 
+def precise_inputs(weights: Floats) -> Flags:
+    """Those that count towards an average's S. Each weight is the mean's variance over the input's."""
+    reach = weights * CUTOFF**2 * weights.shape[-1] * (1 + 1e-12)
+    # Shared errors can cancel in the mean, and make it so precise that no input is left.
+    few = (reach >= 1).sum(-1, keepdims=True) < 2
+    return np.asarray((reach >= 1) | few & (reach >= weights.sum(-1, keepdims=True)))
+
+
 def of_average(fit: Fit) -> Scaling:
     """A control measurement counts as an input."""
     model, (_, variance, of_mean) = fit.model, _inputs(fit)
-    weights, reach = of_mean / variance, CUTOFF**2 * len(variance) * (1 + 1e-12)
-    kept = weights * reach >= 1
-    if kept.sum() < 2:  # shared errors can cancel in the mean, and make it so precise that no input is left
-        kept |= weights * reach >= weights.sum()
+    kept = precise_inputs(of_mean / variance)
     chi2 = fit.q
     if not kept.all():  # about the mean of all
         extra = LEFT_OUT * _padded(model, ~kept) + (

@@ -3,29 +3,85 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 from stavetool.calibration.toys import chunk_generator
-from stavetool.combiners import find
+from stavetool.combiners import Workspace, run
 from stavetool.errors import InputError, StaveError
+from stavetool.likelihood.objective import Likelihood
 from stavetool.options import Options
 from stavetool.results import Column, Listing, Result
+from stavetool.studies.batches import Batch, Outcomes, batched_methods
 from stavetool.studies.executor import ordered_map
 from stavetool.studies.pseudo_data import PseudoData
 from stavetool.study import Study
-from stavetool.table import Table
+from stavetool.table import Floats, Table
 
 TRUTHS = ("quoted", "uncertain", "shifted")
 EXPERIMENTS = 1000
 # Each experiment's own toys. Their noise averages out over the experiments, so few are enough.
 INNER_TOYS = 400
 ALARM = 0.05
-CHUNK, BINS = 10, 20
+BINS = 20
+# Experiments are drawn in blocks, so that a seed gives the same ones to any choice of methods.
+BLOCK, BLOCK_WORK = 250, 1e6  # the most of them, and their work in the units of `Likelihood.cost`
+CHUNK = 10  # of a block, for one worker at a time, if some method takes them one by one
+ROUNDING = 1e-9  # in errors: an interval that ends on a bound covers a truth that lies there
 
 Tally = Counter[tuple[Any, ...]]
+
+
+class _Record:
+    """What one method made of each experiment of a chunk. One that failed has no values."""
+
+    def __init__(self, data: PseudoData, count: int) -> None:
+        self.names, self.truth = tuple(data.truth), np.array(list(data.truth.values()))
+        self.slack, self.units = ROUNDING * data.errors + 1e-13 * np.abs(self.truth), _units(data)
+        self.values, self.widths, self.covered = np.full((3, count, len(self.names)), np.nan)
+        self.p_values, self.split = np.full(count, np.nan), np.zeros(count, dtype=bool)
+        self.entered = np.zeros(count, dtype=bool)
+
+    def enter_batch(self, found: Outcomes) -> None:
+        self.entered = chosen = found.settled
+        low, high = np.moveaxis(found.ends[chosen], 2, 0)
+        self.values[chosen], self.widths[chosen] = found.values[chosen], high - low
+        self.covered[chosen] = (low - self.slack <= self.truth) & (self.truth <= high + self.slack)
+        self.p_values[chosen] = found.p_values[chosen]
+
+    def enter(self, experiment: int, result: Result) -> None:
+        for index, name in enumerate(self.names):
+            estimate, at = result.parameters[name], (experiment, index)
+            truth, slack = self.truth[index], self.slack[index]
+            self.values[at] = estimate.value
+            self.widths[at] = sum(high - low for low, high in estimate.intervals)
+            self.covered[at] = any(low - slack <= truth <= high + slack for low, high in estimate.intervals)
+        self.p_values[experiment] = np.nan if result.gof.p_value is None else result.gof.p_value
+        self.split[experiment] = bool(result.components)
+
+    def figures(self) -> Iterator[tuple[tuple[Any, ...], Any]]:
+        done, tested = ~np.isnan(self.covered).any(1), ~np.isnan(self.p_values)
+        yield ("failed",), int((~done).sum())
+        yield ("tested",), int(tested.sum())
+        yield ("alarms",), int(((self.p_values < ALARM) | self.split)[tested].sum())
+        for bin, count in Counter(np.minimum(self.p_values[tested] * BINS, BINS - 1).astype(int)).items():
+            yield ("bin", int(bin)), count
+        for index, name in enumerate(self.names):
+            yield (name, "covered"), int(self.covered[done, index].sum())
+            for key, figures in (("bias", self.values - self.truth), ("width", self.widths)):
+                scaled = figures[done, index] / self.units[index]
+                yield (name, key, 1), float(scaled.sum())
+                yield (name, key, 2), float((np.minimum(np.abs(scaled), 1e150) ** 2).sum())
+
+
+def _units(data: PseudoData) -> Floats:
+    """Sums are kept in units of each error, so that their squares cannot overflow."""
+    return np.where(data.errors > 0, data.errors, 1.0)
 
 
 @dataclass(frozen=True)
@@ -34,33 +90,38 @@ class _Experiments:
     methods: tuple[str, ...]
     options: Options
     count: int
+    batched: set[str]
 
-    def __call__(self, chunk: int) -> Tally:
-        rng = chunk_generator(self.options.seed, chunk)
-        tally: Tally = Counter()
-        for _ in range(min(CHUNK, self.count - chunk * CHUNK)):
-            table, options = self.data.draw(rng), replace(self.options, seed=int(rng.integers(2**62)))
-            for method in self.methods:
-                try:
-                    figures = dict(self._figures(find(method).combine(table, options)))
-                except StaveError:
-                    figures = {("failed",): 1}
-                tally.update({(method, *key): figure for key, figure in figures.items()})
-        return tally
+    @property
+    def block(self) -> int:
+        return int(np.clip(BLOCK_WORK / Likelihood(self.data.model, self.data.uncertain).cost, CHUNK, BLOCK))
 
-    def _figures(self, result: Result) -> Iterator[tuple[tuple[Any, ...], Any]]:
-        if (p := result.gof.p_value) is not None:
-            yield ("tested",), 1
-            yield ("alarms",), int(p < ALARM or bool(result.components))
-            yield ("bin", min(int(p * BINS), BINS - 1)), 1
-        for name, truth in self.data.truth.items():
-            estimate = result.parameters[name]
-            yield (name, "covered"), int(any(low <= truth <= high for low, high in estimate.intervals))
-            width = sum(high - low for low, high in estimate.intervals)
-            for key, figure in (("bias", estimate.value - truth), ("width", width)):
-                # In units of the error, so that the squares cannot overflow.
-                yield (name, key, 1), figure / self.data.errors[name]
-                yield (name, key, 2), min(abs(figure / self.data.errors[name]), 1e150) ** 2
+    def chunks(self) -> list[tuple[int, slice]]:
+        """Each one's block, and its place in that."""
+        block = self.block
+        size = block if self.batched.issuperset(self.methods) else CHUNK
+        return [
+            (number, slice(start, min(start + size, self.count - first)))
+            for number, first in enumerate(range(0, self.count, block))
+            for start in range(0, min(block, self.count - first), size)
+        ]
+
+    def __call__(self, chunk: tuple[int, slice]) -> Tally:
+        data = self.data
+        sample = data.sample(chunk_generator(self.options.seed, chunk[0]), self.block)[chunk[1]]
+        batch = Batch(data, sample, self.options)
+        records = {method: _Record(data, len(sample)) for method in self.methods}
+        for method in self.batched.intersection(self.methods):
+            with suppress(LinAlgError):  # one by one, only the experiment that causes it fails
+                records[method].enter_batch(batch.outcomes(method))
+        left = ~np.array([record.entered for record in records.values()])
+        for experiment in np.flatnonzero(left.any(0)).tolist():
+            options = replace(self.options, seed=int(sample.seeds[experiment]))
+            work = Workspace(data.table_of(sample, experiment), options)
+            for method in compress(records, left[:, experiment]):
+                with suppress(StaveError):
+                    records[method].enter(experiment, run(work, method))
+        return Counter({(m, *key): figure for m in records for key, figure in records[m].figures()})
 
 
 def _share(hits: int, count: int) -> tuple[float | None, float | None]:
@@ -73,7 +134,7 @@ def _listings(tally: Tally, experiments: _Experiments) -> tuple[Listing, Listing
     rows, histogram = [], []
     for method in experiments.methods:
         count, tested = experiments.count - tally[method, "failed"], tally[method, "tested"]
-        for name, unit in experiments.data.errors.items():
+        for name, unit in zip(experiments.data.truth, _units(experiments.data).tolist(), strict=True):
             cells = list(_share(tally[method, name, "covered"], count))
             for key in ("bias", "width"):
                 mean, square = (tally[method, name, key, power] / max(count, 1) for power in (1, 2))
@@ -150,9 +211,10 @@ def toy_study(
         options.toys or EXPERIMENTS,
     )
     quiet = replace(options, progress=Options().progress)
-    experiments = _Experiments(data, tuple(methods), replace(quiet, toys=inner_toys), count)
+    inner = replace(quiet, toys=inner_toys, r=None, exclude=())
+    experiments = _Experiments(data, tuple(methods), inner, count, batched_methods(data, inner))
     tally: Tally = Counter()
-    chunks = range(math.ceil(count / CHUNK))
+    chunks = experiments.chunks()
     for done, part in enumerate(ordered_map(experiments, chunks, jobs=jobs, scheduler=scheduler), 1):
         tally.update(part)
         options.progress("pseudo-experiments", done / len(chunks))
