@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 from pytest import approx
+from running import ROOT
 from scipy import stats
 
+import stavetool
 from stavetool.fit.minimiser import descend
 from stavetool.fit.search import search
 from stavetool.likelihood.objective import Likelihood
 from stavetool.model.model import Model
 from stavetool.studies.pseudo_data import PseudoData
 
+EXPERIMENTS = ROOT / "tests" / "cases" / "experiments"
 MANY = 100_000  # a mean or a covariance is then good to 0.3% or 0.5%
 
 
@@ -150,3 +153,37 @@ def test_the_rise_in_chi2_at_the_truth_is_chi2_distributed(pseudo, text):
         )
         rises.append(descend(fit.likelihood, theta, None, nuisances).q[0] - fit.q)
     assert stats.kstest(rises, stats.chi2(1).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("r", [0, 0.2])
+def test_a_postfit_input_scatters_as_its_own_fit_says(r):
+    table = stavetool.load(EXPERIMENTS / "postfit.yaml").with_r(r)
+    data = PseudoData(table, "pdg", r > 0, np.zeros(2))
+    drawn = tables(data, 1500)
+    misses = np.array([each.values for each in drawn]) - data.truth["mu"]
+    pulls = np.array([each.postfits[0].pulls for each in drawn])
+    # Each experiment's error is its published one, whether or not the other is known.
+    assert misses.var(0) == approx([0.205730, 0.136403], rel=0.12)
+    constraints = np.array([each.postfits[0].covariance for each in drawn])
+    if r:  # in units of a quoted prior that scatters by r, so does what the data know
+        assert (np.linalg.inv(constraints)[:, 0, 0] - 1).std() == approx(
+            2 * r * (np.linalg.inv(table.postfits[0].covariance)[0, 0] - 1), rel=0.12
+        )
+    else:  # pulls take up what the fit removes from the prior, and say nothing of the estimate's miss
+        assert np.cov(pulls.T) == approx(np.eye(2) - constraints[0], abs=0.07)
+        assert misses[:, 0] @ pulls / len(drawn) == approx([0, 0], abs=0.035)
+
+
+@pytest.mark.parametrize(("name", "dof"), [("postfit", 1), ("normalised-rounded", 2)])
+def test_the_chi2_of_postfit_inputs_and_normalised_spectra(name, dof):
+    table = stavetool.load(EXPERIMENTS / f"{name}.yaml")
+    fits = [search(Likelihood(Model(each))) for each in tables(PseudoData(table, "pdg", False, 0), 200)]
+    assert {fit.model.dof for fit in fits} == {dof}
+    assert stats.kstest([fit.q for fit in fits], stats.chi2(dof).cdf).pvalue > 1e-3
+
+
+def test_a_normalised_spectrum_keeps_its_sum_even_with_a_bin_shifted():
+    table = stavetool.load(EXPERIMENTS / "normalised-rounded.yaml")
+    found = misses(PseudoData(table, "pdg", False, np.eye(6)[0]))
+    assert np.abs(found.reshape(-1, 3).sum(1)).max() < 1e-4  # the matrix has four digits, the errors are 0.01
+    assert found.var(0)[:3] == approx([5.282e-05, 6.191e-05, 4.628e-05], rel=0.02)

@@ -47,7 +47,7 @@ measurements:
     record = study(write(tmp_path / "fit.yaml", text), "-m", "chi2", "--toys", 2000)
     true, rows = record["true_values"], {row["parameter"]: row for row in record["toys"]}
     assert true["a"] + true["b"] + true["c"] == approx(1) and true["ratio"] == approx(true["a"] / true["b"])
-    assert rows.pop("total")["coverage"] == 1 and set(rows) == {"a", "b", "c", "ratio"}
+    assert set(rows) == {"a", "b", "c", "ratio"}
     for row in rows.values():
         assert row["coverage"] == approx(0.6827, abs=3.5 * row["coverage_error"])
 

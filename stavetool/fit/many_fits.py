@@ -99,12 +99,12 @@ class ManyIntervals:
 
 
 class ManyFits:
-    """Each set's fit from one start. Nothing here looks for other minima."""
+    """Each set's fit from one start, for some of the reported quantities. Nothing looks for other minima."""
 
-    def __init__(self, data: DataSets, start: Floats) -> None:
+    def __init__(self, data: DataSets, start: Floats, indices: Indices) -> None:
         self.data, self.model, self.every = data, data.plain.model, np.arange(len(data.misses))
         self.best = local_minima(data, self.every, np.tile(start, (len(self.every), 1)))
-        self.values = self.model.reported.values(self.best.theta)
+        self.indices, self.values = indices, self.model.reported.values(self.best.theta)[:, indices]
 
     @cached_property
     def spread(self) -> Floats:
@@ -113,8 +113,8 @@ class ManyFits:
 
     @cached_property
     def reported(self) -> Floats:
-        """The same for the reported quantities."""
-        return self.model.reported.propagated(self.best.theta, self.spread)[1]
+        """The same for the quantities."""
+        return self.model.reported.propagated(self.best.theta, self.spread)[1][:, self.indices]
 
     @cached_property
     def linearised(self) -> tuple[Floats, Floats]:
@@ -130,15 +130,17 @@ class ManyFits:
         if Profile(self.data.plain, best, quantities).quadratic:
             ends = self.values[:, :, None] + (norms(self.reported) * np.sqrt(rises))[:, :, None] * sides
             return ManyIntervals(ends, best.converged, np.zeros(len(best)))
-        sets, indices, side = np.indices((*rises.shape, 2)).reshape(3, -1)
+        sets, chosen, side = np.indices((*rises.shape, 2)).reshape(3, -1)
         # Counted from these floors, every walk ends at the same q.
         level, origins, signs = float(rises.max()), best[sets], sides[side]
-        floors = np.nan_to_num(origins.q) + rises[sets, indices] - level
+        floors = np.nan_to_num(origins.q) + rises[sets, chosen] - level
         likelihood = _Labelled(self.data, sets, floors)
         origins = replace(origins, inflation=likelihood.labelled(origins.inflation), q=origins.q - floors)
         profile = Profile(likelihood, replace(origins[:1], q=np.zeros(1)), quantities)
         with np.errstate(all="ignore"):
-            ends, points = crossings(profile, constant(level), origins, indices, signs, signs * np.inf)
+            ends, points = crossings(
+                profile, constant(level), origins, self.indices[chosen], signs, signs * np.inf
+            )
         found = (np.isfinite(ends) & points.converged).reshape(len(best), -1).all(1) & best.converged
         inflation = _unlabelled(points).inflation.reshape(len(best), -1).max(1, initial=0)
         return ManyIntervals(ends.reshape(*rises.shape, 2), found, inflation)

@@ -79,7 +79,7 @@ def _one_valley(data: PseudoData, rise: float) -> bool:
     gaussian = norms(Linearisation(fit.likelihood, fit.best).reported) * math.sqrt(rise)
     reach = np.abs(ends - quantities.values(fit.best.theta))
     far_enough = (reach >= gaussian / MOST_DISTORTION) | (ends == [quantities.lower, quantities.upper])
-    return bool(((reach <= gaussian * MOST_DISTORTION) & far_enough).all())
+    return bool(((reach <= gaussian * MOST_DISTORTION) & far_enough)[:, data.estimated].all())
 
 
 def _is_mean(model: Model) -> bool:
@@ -98,6 +98,7 @@ def batched_methods(data: PseudoData, options: Options) -> set[str]:
     shares_toys = options.interval == "toys" and bool((covariance.nu >= 0.5 / LARGEST_R**2).all())
     # How many of a dense matrix's effects count as measured depends on the errors that are quoted.
     same_parts = not data.uncertain or bool((covariance.measured == covariance.rank).all())
+    same_parts &= model.uncertain is model
     able = {
         "chi2": True,
         "pdg": not model.bounded
@@ -129,11 +130,12 @@ class Batch:
     def _fits(self, uncertain: bool) -> ManyFits:
         variances = self.sample.variances if self.data.uncertain else None
         sets = DataSets(Likelihood(self.model, uncertain), self.sample.misses, variances)
-        return ManyFits(sets, self.data.theta)
+        return ManyFits(sets, self.data.theta, self.data.estimated)
 
     def _outward(self, fits: ManyFits, ends: Floats, statistics: Floats, settled: Flags) -> Outcomes:
-        outward, p_values = self.model.reported.outward, _p_values(statistics, self.model.dof)
-        return Outcomes(outward(fits.values), outward(ends.mT).mT, p_values, settled)
+        origin, unit = self.model.reported.origin[fits.indices], self.model.reported.unit[fits.indices]
+        p_values = _p_values(statistics, self.model.dof)
+        return Outcomes(origin + unit * fits.values, (origin + unit * ends.mT).mT, p_values, settled)
 
     @cached_property
     def _least_squares(self) -> ManyFits:
@@ -168,7 +170,9 @@ class Batch:
         if _is_mean(self.model):
             residuals, levers = fits.linearised
             kept = pdg_procedure.precise_inputs(levers[:, 0] ** 2 / self._quoted)
-            precision = self.model.covariance.inverse(self.sample.variances, np.where(kept, 0, pdg_procedure.LEFT_OUT))
+            precision = self.model.covariance.inverse(
+                self.sample.variances, np.where(kept, 0, pdg_procedure.LEFT_OUT)
+            )
             chi2, dof = np.vecdot(residuals, precision.solve(residuals[:, None])[:, 0]), kept.sum(1) - 1
         factors = np.array(list(map(pdg_procedure.scale_factor, chi2.tolist(), dof.tolist())))
         centres = plain.values[:, :, None]

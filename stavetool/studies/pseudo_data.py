@@ -8,15 +8,18 @@ import numpy as np
 
 from stavetool.combiners import Workspace
 from stavetool.fit.linearisation import Linearisation
-from stavetool.likelihood.points import norms
+from stavetool.fit.search import Fit
+from stavetool.likelihood.points import column_sizes, norms
 from stavetool.likelihood.residuals import WorkingErrors
 from stavetool.model.effects import KNOWN, source_sizes
 from stavetool.model.model import Model
 from stavetool.model.nuisances import decompose
 from stavetool.options import Options
-from stavetool.table import Floats, Indices, Source, Table
+from stavetool.studies.pseudo_postfits import PseudoPostFits
+from stavetool.table import Flags, Floats, Indices, Source, Table
 
 LEAST_QUOTED = 1e-24  # of the true variance: at a large r a gamma variate can underflow to 0
+PINNED = 1e-8  # the share of its error that a quantity keeps, by rounding, when relations fix it
 WHOLE = 1 - 1e-12  # a share of a variance that leaves only rounding
 
 
@@ -27,6 +30,7 @@ class Sample:
     misses: Floats  # observed minus true, on each row of the model and in units of its true error
     variances: Floats  # quoted over true, for each of the model's parts
     x_pulls: Floats
+    scores: Floats  # of the post-fit inputs
     seeds: Indices  # for the methods' own random numbers
 
     def __len__(self) -> int:
@@ -76,27 +80,43 @@ def _parts_of(table: Table, source: Source) -> Indices:
     return parts
 
 
+def _pinned(fit: Fit, errors: Floats) -> Flags:
+    """The quantities that relations fix, such as a sum that must be 1. Their coverage would mean nothing."""
+    if not fit.model.relations:
+        return np.zeros(len(errors), dtype=bool)
+    gradients = fit.model.reported.with_jacobian(fit.best.theta)[1][0]
+    return np.asarray(errors <= PINNED * norms(gradients.T / column_sizes(fit.best.root)))
+
+
 class PseudoData:
     """The truth is the χ² fit, and the file's errors and x are the true ones.
 
     With `uncertain`, each experiment quotes errors that scatter about them by r. `shifts` moves each
-    measurement's mean, in units of its error.
+    measurement's mean, in units of its error. `truth` holds the `estimated` ones of the reported quantities.
     """
 
     def __init__(self, table: Table, asymmetric: str, uncertain: bool, shifts: Floats) -> None:
         fit = Workspace(table, Options(asymmetric=asymmetric)).least_squares
         reported, spread = fit.model.reported, Linearisation(fit.likelihood, fit.best).reported
         values = reported.outward(reported.values(fit.best.theta)[0])
-        self.truth = dict(zip(reported.names, values.tolist(), strict=True))
-        self.errors: Floats = norms(spread) * reported.unit
+        errors, true = norms(spread), dict(zip(reported.names, values.tolist(), strict=True))
+        self.estimated = np.flatnonzero(~_pinned(fit, errors))
+        self.truth = {reported.names[index]: float(values[index]) for index in self.estimated}
+        self.errors: Floats = (errors * reported.unit)[self.estimated]
         parameters = tuple(
-            replace(p, start=true, constraint=p.constraint and replace(p.constraint, value=true))
-            if (true := self.truth.get(p.name)) is not None
+            replace(
+                p, start=true[p.name], constraint=p.constraint and replace(p.constraint, value=true[p.name])
+            )
+            if p.fixed is None
             else p
             for p in table.parameters
         )
         table = replace(
-            fit.model.table, values=fit.model.predictions(fit.theta), fitted=None, parameters=parameters
+            fit.model.table,
+            values=fit.model.predictions(fit.theta),
+            fitted=None,
+            parameters=parameters,
+            postfits=tuple(replace(each, pulls=0 * each.pulls) for each in table.postfits),
         )
         if uncertain:
             table = replace(table, sources=tuple(half for s in table.sources for half in _split(table, s)))
@@ -104,6 +124,7 @@ class PseudoData:
         self.theta = self.model.inward(fit.model.outward(fit.theta))
         self.uncertain, self.shifts = uncertain, shifts
         self._parts = [_parts_of(table, source) for source in table.sources]
+        self._postfits = PseudoPostFits(table) if table.postfits else None
 
     def sample(self, rng: np.random.Generator, count: int) -> Sample:
         """Each residual of the likelihood is drawn from its Gaussian, and then solved for the observation."""
@@ -117,11 +138,13 @@ class PseudoData:
         # The residual of an explicit nuisance parameter's prior is that parameter's true value.
         u = residuals[:, model.rows - (model.size - model.count) :]
         misses = np.maximum(u, 0) @ model.slopes[0] + np.minimum(u, 0) @ model.slopes[1] - residuals
+        misses -= misses @ model.nulls.T @ model.nulls  # a normalised spectrum keeps its sum
         shapes, variances = covariance.nu / 2, np.ones((count, len(covariance.nu)))
         if self.uncertain:
             variances = np.maximum(rng.standard_gamma(shapes, variances.shape) / shapes, LEAST_QUOTED)
         x_pulls = rng.standard_normal((count, 0 if model.x_errors is None else measurements))
-        return Sample(misses, variances, x_pulls, rng.integers(2**62, size=count))
+        scores = self._postfits.scores(rng, count) if self._postfits else np.zeros((count, 0))
+        return Sample(misses, variances, x_pulls, scores, rng.integers(2**62, size=count))
 
     def table_of(self, sample: Sample, experiment: int) -> Table:
         """One experiment as the table that it would publish."""
@@ -143,4 +166,7 @@ class PseudoData:
         if x is not None and model.x_errors is not None:
             x = x + model.x_errors * sample.x_pulls[experiment]
         values = table.values + model.errors * misses[: len(table)]
-        return replace(table, values=values, x=x, sources=sources, parameters=tuple(parameters))
+        drawn = replace(table, values=values, x=x, sources=sources, parameters=tuple(parameters))
+        return (
+            self._postfits.published(drawn, sample.scores[experiment], factors) if self._postfits else drawn
+        )

@@ -78,6 +78,6 @@ def shared_calibration(
         except StaveError:
             continue
         assert isinstance(profiled, Profiled)
-        rises[members], settled[members] = _rises(profiled), True
+        rises[members], settled[members] = _rises(profiled)[fits.indices], True
         equivalents[members] = _equivalents(profiled, fits.best.q[members], seed, count)
     return rises, equivalents, settled
