@@ -146,7 +146,7 @@ class Decomposition:
         if self.table.x_error is not None:
             awkward[: len(self.table)] |= self.table.x_error > 0
         if any(awkward[panel.rows].any() for panel in covariance.panels):
-            covariance, slopes = _made_explicit(covariance, slopes, awkward)
+            covariance, slopes = made_explicit(covariance, slopes, awkward)
         if covariance is self.symmetrised.covariance:
             return self.symmetrised
         return self._errors(covariance, slopes, shared)
@@ -175,7 +175,7 @@ def _asymmetric_made_explicit(shared: list[Effects], rows: int, count: int) -> t
     return slopes, left
 
 
-def _made_explicit(covariance: Covariance, slopes: Floats, awkward: Flags) -> tuple[Covariance, Floats]:
+def made_explicit(covariance: Covariance, slopes: Floats, awkward: Flags) -> tuple[Covariance, Floats]:
     """Every effect of the blocks that hold an `awkward` row becomes a parameter."""
     panels, moved = [], list[tuple[Indices, Floats, Indices]]()
     for panel in covariance.panels:

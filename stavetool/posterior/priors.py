@@ -51,20 +51,36 @@ def with_priors(model: Model) -> Model:
 
 
 class Priors:
-    def __init__(self, model: Model) -> None:
+    """With `pull_all`, even a prior that only has ends pulls on the `guide`, for where the data cannot."""
+
+    def __init__(self, model: Model, pull_all: bool = False) -> None:
         self.model = model
         table = within_priors(model.table)
         self.parameters = table.free_parameters
         self.proper = [
             i for i, p in enumerate(self.parameters) if p.prior.kind != "flat" or math.isfinite(p.max - p.min)
         ]
-        pulls = tuple(_rough_pull(self.parameters[index]) for index in self.proper)
+        self.sloped = [i for i in self.proper if self.parameters[i].prior.kind not in ("flat", "uniform")]
+        chosen = (self.parameters[index] for index in self.proper)
+        pulls = [_rough_pull(p) for p in chosen if pull_all or p.prior.kind in ("normal", "exponential")]
+        table = with_references(table, pulls) if pulls else table
         # What the modes are sought in. It has the same units as `model`.
-        self.guide = Model(with_references(table, pulls), model.asymmetric, like=model) if pulls else model
+        self.guide = Model(table, model.asymmetric, like=model) if self.proper else model
+
+    def gradient(self, theta: Floats) -> Floats:
+        gradient = np.zeros(theta.shape)
+        for index in self.sloped:
+            prior, value = self.parameters[index].prior, self.model.outward(theta)[:, index]
+            if prior.kind == "normal":
+                slope = (value - prior.arguments[0]) / prior.arguments[1] / prior.arguments[1]
+            else:
+                slope = 1 / (prior.arguments[0] if prior.kind == "exponential" else value)
+            gradient[:, index] = -slope * self.model.unit[index]
+        return gradient
 
     def log_density(self, theta: Floats) -> Floats:
         density = np.zeros(len(theta))
-        for index in self.proper:
+        for index in self.sloped:
             prior, value = self.parameters[index].prior, self.model.outward(theta)[:, index]
             if prior.kind == "normal":
                 density -= ((value - prior.arguments[0]) / prior.arguments[1]) ** 2 / 2

@@ -1,239 +1,272 @@
-"""Metropolis–Hastings on many chains at once, with proposals tuned from the fit.
-
-The parameters are sampled as offsets from the best fit, in units of its errors. Uncertain variances are
-integrated out where that gives Student's t, and otherwise drawn by Gibbs steps.
-"""
+"""Metropolis–Hastings on many chains at once, with proposals tuned from the fit."""
 
 import math
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from stavetool.fit.minimiser import descend
-from stavetool.fit.starts import linearised, spaced
-from stavetool.likelihood.distributions import log_sum_exp
-from stavetool.likelihood.gamma_variance import GammaVariance
-from stavetool.likelihood.objective import Likelihood
-from stavetool.likelihood.points import Points
-from stavetool.model.covariance import Covariance, Precision
-from stavetool.model.model import Model
-from stavetool.posterior.priors import Priors
+from stavetool.model.covariance import Precision
+from stavetool.posterior.hamiltonian import Trajectories
+from stavetool.posterior.modes import Modes
+from stavetool.posterior.proposals import Atlas, mixture_in
+from stavetool.posterior.space import Space
+from stavetool.posterior.surrogate import TRAINING_POINTS, Surrogate
+from stavetool.posterior.target import Target, target_of
+from stavetool.posterior.variances import WorkingVariances, next_scales
 from stavetool.table import Floats
 
-TAIL = 5.0  # the proposals' degrees of freedom: wider tails than a Gaussian posterior's
+BATCH_COST, FEWEST_CHAINS, MOST_CHAINS = 4e5, 32, 128  # the cost is in the units of `Likelihood.cost`
+GOOD_PACE, POOR_PACE, NO_PACE = 0.6, 0.3, 0.05  # shares of the proposals that are accepted
+NOW_AND_THEN = 8  # sweeps between the moves that are only a safeguard
+MOST_CONDITIONAL = 48  # dimensions in which each chain can afford a fit of its own
+FEW_DIMENSIONS = 8  # in which a short run shows the correlations
+PAVING = 48  # local proposals along a curved valley
 
 
 def _with_rows(roots: Floats, rows: Floats) -> Floats:
     """Roots of precision matrices, with the same further rows added to each."""
-    rows = np.broadcast_to(rows, roots.shape)
+    rows = np.broadcast_to(rows, (len(roots), *rows.shape))
     return np.asarray(np.linalg.qr(np.concatenate([roots, rows], axis=1), mode="r"))
 
 
-def _next_scales(
-    covariance: Covariance, rng: np.random.Generator, residuals: Floats, scales: Floats, precision: Precision
-) -> Floats:
-    """A Gibbs step: the effects given the residuals, and then the variances given the effects."""
-    roots = np.sqrt(covariance.per_effect(scales))
-    effects = rng.standard_normal(roots.shape) * roots
-    miss = residuals - covariance.spread(effects)
-    effects += roots * roots * covariance.project(precision.solve(miss[:, None])[:, 0])
-    squares = np.nan_to_num(covariance.by_part(effects * effects))
-    return np.minimum(
-        (covariance.nu + squares) / rng.chisquare(covariance.nu + covariance.rank, squares.shape), 1e30
-    )
+def _covariance_root(draws: Floats, independent: float) -> Floats:
+    """In many dimensions, the correlations are shrunk by the share of them that is noise."""
+    spread = np.atleast_2d(np.cov(draws.T)) + 1e-30 * np.eye(draws.shape[1])
+    variances, size, shrink = np.diag(spread), len(spread), 1e-10
+    if size > FEW_DIMENSIONS:
+        seen = (spread**2 / np.outer(variances, variances)).sum() - size
+        shrink = min(size * (size - 1) / independent / max(seen, 1e-9), 1)
+    return np.asarray(np.linalg.cholesky((1 - shrink) * spread + shrink * np.diag(variances)), dtype=float)
 
 
-def predictive_pulls(model: Model, theta: Floats, row: int, seed: int) -> Floats:
-    """For each draw, the pull of a row that the draws have not seen, at variances drawn given the others."""
-    covariance, rng = model.covariance, np.random.default_rng(seed)
-    sweeps = 12 if (covariance.blocks == covariance.blocks[row]).sum() > 1 else 0
-    theta = theta[spaced(len(theta), max(int(3e7 / covariance.cost / (1 + sweeps)), 100))]
-    residuals = Likelihood(model).residual_values(theta)
-    unit = np.tile(np.eye(1, len(covariance), row), (len(theta), 1, 1))
-    scales = np.minimum(covariance.nu / rng.chisquare(covariance.nu, (len(theta), len(covariance.nu))), 1e12)
-    for sweep in range(sweeps + 1):
-        precision = covariance.inverse(scales)
-        given = precision.solve(unit)[:, 0]
-        root = np.sqrt(given[:, row])
-        pulls = np.vecdot(given, residuals) / root
-        if sweep < sweeps:
-            imputed = residuals + unit[:, 0] * ((rng.standard_normal(len(theta)) - pulls) / root)[:, None]
-            scales = _next_scales(covariance, rng, imputed, scales, precision)
-    return np.asarray(pulls[np.isfinite(pulls)])
-
-
-class _StudentMixture:
-    def __init__(self, weights: Floats, means: Floats, roots: Floats) -> None:
-        self.weights, self.means, self.roots = weights / weights.sum(), means, roots
-        self.inverses = np.linalg.inv(roots)
-        self.log_scales = np.log(self.weights) - np.linalg.slogdet(roots)[1]
-
-    def draw(self, rng: np.random.Generator, count: int) -> Floats:
-        which = self.weights.cumsum()[:-1].searchsorted(rng.random(count))
-        unit = rng.standard_normal((count, self.means.shape[1])) / np.sqrt(
-            rng.chisquare(TAIL, (count, 1)) / TAIL
-        )
-        return np.asarray(self.means[which] + np.vecdot(self.roots[which], unit[:, None]))
-
-    def log_density(self, points: Floats) -> Floats:
-        whitened = (points - self.means[:, None]) @ self.inverses.mT
-        terms = np.log1p(np.vecdot(whitened, whitened) / TAIL) * (-(TAIL + points.shape[1]) / 2)
-        return log_sum_exp(terms + self.log_scales[:, None], axis=0)
+def _log_weight(scales: Floats, precision: Precision) -> Floats:
+    """What the height leaves out: the prior of ln λ, and the determinant."""
+    prior = (np.log(scales) + 1 / scales) @ precision.covariance.nu
+    return np.asarray(-(prior + precision.log_determinant()) / 2)
 
 
 class Chains:
-    """`guide` is the likelihood with the priors' bounds and rough pull, and `modes` are its minima.
+    @np.errstate(all="ignore")
+    def __init__(self, modes: Modes, seed: int) -> None:
+        self.priors, self.guide, self.rng = modes.priors, modes.guide, np.random.default_rng(seed)
+        self.model = model = self.priors.model
+        self.target = target = target_of(model, self.priors)
+        self.steering: Target | None = None if model.predictor.costly else target  # whose gradient is used
+        self.count = int(np.clip(BATCH_COST / target.cost, FEWEST_CHAINS, MOST_CHAINS)) // 16 * 16
+        self.count = FEWEST_CHAINS if model.predictor.costly else self.count
+        normal = all(self.priors.parameters[i].prior.kind == "normal" for i in self.priors.proper)
+        self.gaussian = (
+            self.guide.model.linear and not (self.guide.parts or self.guide.model.bounded) and normal
+        )
 
-    `widths` cap the proposals, since the errors are huge at a mode where the model's slope vanishes.
-    """
-
-    def __init__(
-        self, model: Model, priors: Priors, guide: Likelihood, modes: Points, widths: Floats, seed: int
-    ) -> None:
-        self.model, self.priors, self.guide = model, priors, guide
-        self.plain = Likelihood(model)
-        self.rng = np.random.default_rng(seed)
-        self.count = int(np.clip(4e5 / guide.cost, 32, 128)) // 16 * 16
-        self.parts = GammaVariance(model.covariance) if len(model.covariance.nu) else None
-        self.student = self.parts is not None and self.parts.exact and not self.parts.any_known
-        self.latent = self.parts is not None and not self.student
-        modes = replace(modes, root=_with_rows(modes.root, np.diag(1 / widths)))
-        self.centre, self.basis = modes.theta[0], modes[:1].spread()[0].T
-        self.unwhiten = modes.root[0].T @ np.linalg.inv(self.basis @ modes.root[0].T)
-        self.modes = modes[modes.q < modes.q[0] + 40]
-        means, roots = (self.modes.theta - self.centre) @ self.unwhiten, self.unwhiten.T @ self.modes.spread()
-        evidence = np.linalg.slogdet(roots)[1] - (self.modes.q - modes.q[0]) / 2
-        self.peaks = (np.exp(evidence - evidence.max()) + 0.05 / len(means), means, 1.1 * roots)
-        self.proposal = _StudentMixture(*self.peaks)
-        self.walk: Floats = np.eye(len(self.centre))
+        # The widths cap the proposals, since the errors are huge at a mode where the model's slope vanishes.
+        caps, points = np.diag(1 / modes.widths()), modes.with_copies()
+        points = target.adopt(replace(points, root=_with_rows(points.root, caps)))
+        turns = np.pad(modes.turns * modes.unlimited, (0, points.theta.shape[1] - model.size))
+        self.space = space = Space(model, points, turns)
+        points.theta[:, space.phases] -= space.extra_turns(points.theta) * space.turns
+        means, roots = space.offsets(points.theta), space.spreads(points)
+        evidence = np.linalg.slogdet(np.linalg.qr(roots, mode="r"))[1] - (points.q - points.q[0]) / 2
+        wider = 1 + 0.1 / math.sqrt(max(space.size / 4, 1))
+        self.peaks = (np.exp(evidence - evidence.max()) + 0.05 / len(means), means, wider * roots)
+        self.proposal = self.from_peaks = mixture_in(space, self.peaks)
+        self.trajectories, self.walk = Trajectories(space, self.guide.model), np.eye(space.size)
         self.pace = 1.0  # how often the independent proposals were taken
+        self.refit_pace = 1.0  # and those from the fit at each chain's variances
+        self.trajectory_pace = 1.0
+        self.learning = 0.0  # how fast those are updated: not at all once the draws count
 
-        home = np.arange(self.count) % len(means)
-        self.log_scales = np.log1p(self.modes.inflation)
-        self.scales = np.exp(self.log_scales[home]) if self.latent else None
-        self.precision = model.covariance.inverse(self.scales)
-        self.offsets = means[home]
-        with np.errstate(all="ignore"):
-            self.height = self._height(self.offsets, self.precision)
-        residuals, jacobian = linearised(self.plain, modes)
-        self.linear = np.vstack([residuals, self.basis @ jacobian])
+        home = np.arange(self.count) % len(modes.points)
+        self.log_scales = np.log1p(points.inflation)
+        self.scales = np.exp(self.log_scales[home]) if target.latent else None
+        self.precision = target.covariance.inverse(self.scales)
+        self.variances = WorkingVariances(target) if target.latent and target.working else None
+        self.offsets, self.theta = means[home], points.theta[home]
+        self.distances = target.distances(self.theta)
+        self._set_scales(self.scales)
+        self.linear = None
+        if target.latent and not space.curved and space.size <= MOST_CONDITIONAL:
+            found = target.linearised(points.theta[:1], np.exp(self.log_scales[:1]))
+            self.linear = np.nan_to_num(np.vstack([found.values, space.basis @ found.jacobian[0]]))
 
-    def theta(self, offsets: Floats) -> Floats:
-        return np.asarray(self.centre + offsets @ self.basis)
-
-    def _height(self, offsets: Floats, precision: Precision) -> Floats:
-        """The log posterior at fixed variances."""
-        theta = self.theta(offsets)
-        residuals = self.plain.residual_values(theta)
-        if self.student:
-            assert self.parts is not None
-            squares = residuals * residuals
-            uncertain = np.log1p(squares[:, self.parts.rows] / self.parts.covariance.nu) @ self.parts.weight
-            misfit = uncertain + squares @ self.parts.covariance.fixed
-        else:
-            misfit = np.vecdot(residuals, precision.solve(residuals[:, None])[:, 0])
-        return np.fmax(self.priors.log_density(theta) - misfit / 2, -np.inf)
+    def _set_scales(self, scales: Floats | None) -> None:
+        self.scales, self.precision = scales, self.target.covariance.inverse(scales)
+        self.height = self.target.height(self.theta, self.distances, scales, self.precision)
+        self.height += self.space.log_volume(self.offsets, self.theta)
 
     def _offer(
-        self, offsets: Floats, correction: Floats | float = 0.0, height: Floats | None = None
-    ) -> Floats:
-        height = self._height(offsets, self.precision) if height is None else height
+        self, offsets: Floats, correction: Floats | float = 0.0, scales: Floats | None = None
+    ) -> float:
+        """Accept or reject new offsets, and perhaps new variances. Returns the share that is accepted."""
+        theta, covariance = self.space.theta(offsets), self.target.covariance
+        precision = self.precision if scales is None else covariance.inverse(scales)
+        distances = self.target.distances(theta)
+        height = self.target.height(theta, distances, self.scales if scales is None else scales, precision)
+        height += self.space.log_volume(offsets, theta)
+        if scales is not None and self.scales is not None:
+            correction += _log_weight(scales, precision) - _log_weight(self.scales, self.precision)
         taken = self.rng.standard_exponential(self.count) > self.height - height - correction
-        self.offsets = np.where(taken[:, None], offsets, self.offsets)
-        self.height = np.where(taken, height, self.height)
-        return taken.astype(float)
+        if scales is not None and self.scales is not None:
+            self.scales = np.where(taken[:, None], scales, self.scales)
+            self.precision = covariance.inverse(self.scales)
+        self.offsets[taken], self.theta[taken] = offsets[taken], theta[taken]
+        self.distances[taken], self.height[taken] = distances[taken], height[taken]
+        return np.count_nonzero(taken) / self.count
 
-    def _independent_move(self) -> float:
-        offsets = self.proposal.draw(self.rng, self.count)
-        old, new = self.proposal.log_density(np.vstack([self.offsets, offsets])).reshape(2, -1)
-        return float(self._offer(offsets, old - new).mean())
+    def _independent_move(self) -> None:
+        self.pace += (self._offer(*self.proposal.propose(self.rng, self.offsets)) - self.pace) * self.learning
 
-    def _random_walk(self) -> None:
+    def _local_moves(self) -> None:
+        if self.space.curved:
+            return
         # Steps of many lengths suit a posterior whose width changes from place to place.
         length = 2.4 / math.sqrt(len(self.walk)) * np.exp(self.rng.uniform(-2, 1, (self.count, 1)))
         self._offer(self.offsets + length * self.rng.standard_normal(self.offsets.shape) @ self.walk)
+        if self.priors.proper and not self.model.relations:
+            redrawn, size = self.priors.redraw(self.rng, self.theta), self.model.size
+            old, new = (self.priors.log_density(each[:, :size]) for each in (self.theta, redrawn))
+            self._offer(self.space.offsets(redrawn), old - new)
 
-    def _prior_move(self) -> None:
-        theta = self.theta(self.offsets)
-        redrawn = self.priors.redraw(self.rng, theta)
-        correction = self.priors.log_density(theta) - self.priors.log_density(redrawn)
-        self._offer(self.offsets + (redrawn - theta) @ self.unwhiten, correction)
+    def _force(self, offsets: Floats) -> Floats:
+        assert self.steering is not None
+        theta = self.space.theta(offsets)
+        return self.space.gradient(theta, self.steering.gradient(theta, self.scales, self.precision))
 
-    def _variance_moves(self) -> None:
-        """Draw the variances given the parameters, then the parameters from their fit at those variances."""
-        assert self.scales is not None
-        covariance, rng = self.model.covariance, self.rng
-        residuals = self.plain.residual_values(self.theta(self.offsets))
-        self.scales = _next_scales(covariance, rng, residuals, self.scales, self.precision)
-        self.precision = covariance.inverse(self.scales)
-        self.height = self._height(self.offsets, self.precision)
+    def _trajectory(self) -> None:
+        pace = self._offer(*self.trajectories.propose(self.rng, self.offsets, self._force))
+        self.trajectory_pace += (pace - self.trajectory_pace) * self.learning
+        if self.learning and self.steering is self.target:  # a shorter step would not mend a surrogate
+            self.trajectories.adapt(pace)
 
+    def _refit(self) -> None:
+        """The parameters from the fit at each chain's variances: for a linear model, a Gibbs step."""
+        assert self.linear is not None
         slopes = self.linear[1:]
         solved = self.precision.solve(np.broadcast_to(slopes, (self.count, *slopes.shape)))
-        values, vectors = np.linalg.eigh(solved @ slopes.T)
-        root = np.sqrt(np.maximum(values, 1e-14 * values[:, -1:] + 1e-60))[:, :, None] * vectors.mT
-        fitted = -np.linalg.solve(root.mT, solved @ self.linear[0, :, None])[:, :, 0]
-        old = np.vecdot(root, self.offsets[:, None]) - fitted
-        new = rng.standard_normal(old.shape)
-        self._offer(
-            np.linalg.solve(root, (fitted + new)[:, :, None])[:, :, 0],
-            (np.vecdot(new, new) - np.vecdot(old, old)) / 2,
-        )
+        information = np.nan_to_num(solved @ slopes.T)
+        values = np.einsum("cii->ci", information)
+        values += 1e-12 * values.max(1, keepdims=True) + 1e-60
+        try:
+            root = np.linalg.cholesky(information)
+        except np.linalg.LinAlgError:  # rounding has spoilt a far-stretched one, which the other moves mend
+            return
+        new, pull = self.rng.standard_normal(self.offsets.shape), solved @ self.linear[0]
+        sides = np.stack([-pull, np.vecdot(root, new[:, None])], axis=2)
+        fitted, step = np.linalg.solve(information, sides).transpose(2, 0, 1)
+        old = np.vecdot(root.mT, (self.offsets - fitted)[:, None])
+        pace = self._offer(fitted + step, (np.vecdot(new, new) - np.vecdot(old, old)) / 2)
+        self.refit_pace += (pace - self.refit_pace) * self.learning
 
     def _jump(self) -> None:
         """Carry parameters and variances from one mode to another, which single steps would never reach."""
-        assert self.scales is not None
-        covariance, means = self.model.covariance, self.peaks[1]
-        origin = self.rng.integers(len(means), size=self.count)
-        target = (origin + self.rng.integers(1, len(means), size=self.count)) % len(means)
-        offsets = self.offsets + means[target] - means[origin]
-        scales = self.scales * np.exp(self.log_scales[target] - self.log_scales[origin])
-        precision = covariance.inverse(scales)
+        means, correction = self.peaks[1], np.zeros(self.count)
+        if isinstance(self.from_peaks, Atlas):
+            offsets, correction, origin, target = self.from_peaks.exchange(self.rng, self.offsets)
+        else:
+            origin = self.rng.integers(len(means), size=self.count)
+            target = (origin + self.rng.integers(1, len(means), size=self.count)) % len(means)
+            offsets = self.offsets + means[target] - means[origin]
+        self._offer(
+            offsets, correction, self.scales * np.exp(self.log_scales[target] - self.log_scales[origin])
+        )
 
-        def weight(scales: Floats, precision: Precision) -> Floats:
-            return np.asarray(
-                -((np.log(scales) + 1 / scales) @ covariance.nu + precision.log_determinant()) / 2
+    def _sweep(self, step: int) -> None:
+        costly, safeguard = self.model.predictor.costly, step % NOW_AND_THEN == 0
+        if self.scales is not None:
+            self._set_scales(
+                self.variances.step(self.rng, self.theta, self.distances, self.scales, self.precision)
+                if self.variances
+                else next_scales(
+                    self.target.covariance, self.rng, self.distances, self.scales, self.precision
+                )
             )
+            if len(self.log_scales) > 1 and (safeguard or not costly):
+                self._jump()
+        moves = {self._independent_move: self.pace}
+        moves |= {} if self.linear is None else {self._refit: self.refit_pace}
+        steered = {self._trajectory: self.trajectory_pace} if self.steering else {}
+        if costly:  # each move is a call, so mostly the best one alone
+            moves |= steered
+            every = [*moves, self._local_moves]
+            trial = self.learning or step % NOW_AND_THEN in (0, NOW_AND_THEN // 2)
+            turn = step if self.learning else step // (NOW_AND_THEN // 2)
+            (every[turn % len(every)] if trial else max(moves, key=moves.__getitem__))()
+            return
+        for move, pace in moves.items():
+            if pace > NO_PACE or safeguard or self.learning:
+                move()
+        if max(moves.values()) < POOR_PACE or (self.space.curved and safeguard):
+            self._trajectory()
+        if safeguard or (self.pace < GOOD_PACE and self.space.size <= FEW_DIMENSIONS):
+            self._local_moves()
 
-        correction = weight(scales, precision) - weight(self.scales, self.precision)
-        taken = self._offer(offsets, correction, self._height(offsets, precision))
-        self.scales = np.where(taken[:, None], scales, self.scales)
-        self.precision = covariance.inverse(self.scales)
+    def _sources(self) -> Floats:
+        target, scales, precision = self.target, self.scales, self.precision
+        if target.student:  # there a residual fixes its effect, whatever the last variances were
+            unit = np.ones((self.count, len(target.covariance.nu)))
+            scales = next_scales(target.covariance, self.rng, self.distances, unit, precision)
+            precision = target.covariance.inverse(scales)
+        residuals, slopes, _ = target.residuals(self.theta, self.distances, self.scales)
+        return target.sources.draw(self.rng, residuals, slopes, scales, precision)
 
+    @np.errstate(all="ignore")
     def run(self, steps: int, sweeps: int = 1) -> Floats:
-        """Offsets (chain, step, parameter), one kept from every `sweeps` rounds of moves."""
-        kept, accepted = np.empty((self.count, steps, len(self.centre))), 0.0
-        with np.errstate(all="ignore"):
-            for step in range(steps * sweeps):
-                if self.latent:
-                    self._variance_moves()
-                    if len(self.modes) > 1:
-                        self._jump()
-                accepted += self._independent_move()
-                if self.pace < 0.6 or step % 8 == 0:
-                    self._random_walk()
-                    if self.priors.proper:
-                        self._prior_move()
-                kept[:, step // sweeps] = self.offsets
-        self.pace = accepted / (steps * sweeps)
+        """(chain, step, θ and then the named sources), one kept from every `sweeps` rounds of moves."""
+        size, sources = self.model.size, len(self.target.sources.names)
+        if self.gaussian:
+            offsets = self.rng.standard_normal((self.count * steps, self.space.size))
+            return self.space.theta(offsets).reshape(self.count, steps, size)
+        kept, self.learning = np.empty((self.count, steps, size + sources)), 0.0
+        for step in range(steps):
+            for sweep in range(sweeps):
+                self._sweep(step * sweeps + sweep)
+            kept[:, step, :size] = self.theta[:, :size]
+            if sources:
+                kept[:, step, size:] = self._sources()
         return kept
 
-    def tune(self, offsets: Floats) -> None:
-        """Refit the proposals to draws, which must then be thrown away."""
-        draws = offsets[:, offsets.shape[1] // 2 :].reshape(-1, offsets.shape[2])
-        draws = np.clip(draws, *np.quantile(draws, [0.003, 0.997], axis=0))
-        spread = np.atleast_2d(np.cov(draws.T))
-        root = np.linalg.cholesky(spread + 1e-10 * np.diag(np.diag(spread)) + 1e-30 * np.eye(len(spread)))
-        self.walk = root.T.astype(float) if len(self.modes) == 1 else self.walk
-        weights, means, roots = self.peaks
-        shapes = [(weights / weights.sum() * (0.3 if len(means) == 1 else 1), means, roots)]
-        shapes.append(
-            (np.array([0.9, 0.04]), draws.mean(0)[None].repeat(2, 0), np.array([0.95 * root, 6 * root]))
-        )
-        if self.pace < 0.5 and self.model.curved:  # a curved valley: pave it
-            points = descend(self.guide, self.theta(self.rng.choice(draws, 48)), iterations=1)
+    @np.errstate(all="ignore")
+    def warm_up(self, steps: int) -> None:
+        """Move the chains, learn which moves work, and refit the proposals to where they have been."""
+        visited, self.learning = [], 0.5 if self.model.predictor.costly else 0.25
+        for step in range(steps):
+            self._sweep(step)
+            visited.append(self.offsets.copy())
+        draws = np.concatenate(visited[steps // 2 :])
+        if self.model.predictor.costly and self.model.x_errors is None:
+            points = self.model.outward(self.space.theta(np.unique(draws, axis=0)))
+            self.steering = copy(self.target)
+            self.steering.model = model = copy(self.model)
+            model.predictor = Surrogate(model.predictor, self.rng.permutation(points)[:TRAINING_POINTS])
+            self.steering.working = self.target.working and type(self.target.working)(model, None)
+            self.trajectories.step = self.space.size**-0.25 / 3  # its steps cost no calls
+        self._tune(draws)
+
+    def _tune(self, draws: Floats) -> None:
+        space, (weights, means, roots) = self.space, self.peaks
+        clipped = np.clip(draws, *np.quantile(draws, [0.003, 0.997], axis=0))
+        root, centre = _covariance_root(clipped, len(draws) / 3), clipped.mean(0)
+        if len(means) == 1 and not space.curved:
+            self.walk = self.trajectories.metric = root.T
+        narrower = 1 - 0.05 / max(space.size / 2, 1)
+        shapes = [
+            (weights / weights.sum() * (0.3 if len(means) == 1 else 1), means, roots),
+            (np.array([0.9, 0.04]), np.array([centre, centre]), np.array([narrower * root, 6 * root])),
+        ]
+        # A curved valley: pave it. That takes a Jacobian at each stone, and helps only in few dimensions.
+        if self.pace < 0.5 and self.model.curved and space.size <= FEW_DIMENSIONS and len(draws) >= PAVING:
+            starts = space.theta(self.rng.choice(draws, PAVING))
+            if space.curved:
+                points = self.guide.evaluate(starts, self.guide.uninflated(PAVING))[0]
+            else:
+                points = descend(self.guide, starts, iterations=1)
             points = points[np.isfinite(points.q)]
-            local = _with_rows(points.root @ self.basis.T, math.sqrt(30) * np.linalg.inv(root))
-            means = (points.theta - self.centre) @ self.unwhiten
-            shapes.append((np.full(len(means), 3 / 48), means, np.linalg.inv(local)))
-        self.proposal = _StudentMixture(*(np.concatenate(column) for column in zip(*shapes, strict=True)))
+            # A stone is a small part of the whole, so that it lies flat.
+            size = np.eye(space.size) / np.linalg.norm(root, 2) if space.curved else np.linalg.inv(root)
+            points.root = _with_rows(points.root, math.sqrt(30) * size @ space.unwhiten.T)
+            shapes.append(
+                (np.full(len(points), 3 / PAVING), space.offsets(points.theta), space.spreads(points))
+            )
+        self.proposal = mixture_in(space, *shapes)
