@@ -69,7 +69,7 @@ class Posterior(Inference):
 
     def _tail(self, wider: Model, row: int) -> float | None:
         """The two-sided chance of a value as far out, unless too few draws decide it."""
-        plain = wider.symmetrised
+        plain = wider.uncertain.symmetrised
         if plain.covariance.blocks[row] in plain.covariance.blocks[plain.covariance.part_rows]:
             with np.errstate(all="ignore"):
                 pulls = predictive_pulls(plain, self.carried_to(plain), row, self.options.seed)

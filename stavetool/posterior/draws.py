@@ -67,7 +67,7 @@ class Draws:
         return (model.lower[index], model.upper[index]) if abs(turns - max(round(turns), 1)) < 1e-2 else None
 
     def defined(self, index: int) -> Floats:
-        return self.values[~np.isnan(self.values[:, index]), index]
+        return np.asarray(self.values[~np.isnan(self.values[:, index]), index])
 
     def _of_marginals(self, columns: list[Floats]) -> Floats:
         """Columns that run over each quantity's defined draws, with the median for the others."""

@@ -39,7 +39,7 @@ class Modes:
     def unlimited(self) -> Flags:
         """The parameters with neither a bound nor a prior."""
         model = self.guide.model
-        free = np.isinf(model.lower) & np.isinf(model.upper) & (np.arange(model.size) < model.count)
+        free: Flags = np.isinf(model.lower) & np.isinf(model.upper) & (np.arange(model.size) < model.count)
         free[self.priors.proper] = False
         return free
 
@@ -63,7 +63,7 @@ class Modes:
     def widths(self) -> Floats:
         """The range beyond which each entry of θ is all but ruled out. It must have one, or be a phase."""
         model = self.guide.model
-        widths = model.upper - model.lower
+        widths: Floats = model.upper - model.lower
         if not model.curved:
             return widths
         ends = extents(Profile(self.guide, self.points, model.reported), PLATEAU)
@@ -99,7 +99,7 @@ def _turns(model: Model, theta: Floats) -> Floats:
 
 
 def _search(model: Model, home: Floats | None, pull_all: bool = False) -> tuple[Modes, Floats]:
-    priors = Priors(model, pull_all)
+    priors = Priors(model.uncertain, pull_all)
     try:
         guide = Likelihood(priors.guide, uncertain=True)
         points = search(guide, home=None if home is None else model.inward(home)).minima
@@ -142,5 +142,5 @@ def find_modes(model: Model, home: Floats | None) -> Modes:
         p if p.name not in signs else replace(p, min=0.0) if signs[p.name] else replace(p, max=0.0)
         for p in model.table.parameters
     )
-    halved = Model(replace(model.table, parameters=parameters), model.asymmetric)
+    halved = Model(replace(model.table, parameters=parameters), model.asymmetric, like=model)
     return replace(self_consistent(halved, lambda model, _: _search(model, home)), mirrored=tuple(signs))

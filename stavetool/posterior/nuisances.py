@@ -16,6 +16,7 @@ class Sources:
         named, self.mixing = model.nuisances.named, model.nuisances.mixing
         named = named if len(named) * model.rows <= MOST_NUISANCE_ENTRIES else ()
         self.names, count = [each.name for each in named], len(covariance.nu)
+        self.means = model.nuisances.means[: len(named)]
         self.parts = np.array([count if each.part == KNOWN else each.part for each in named], dtype=np.intp)
         self.columns = np.zeros((len(named), len(covariance)))
         for column, effects in zip(self.columns, named, strict=True):
@@ -64,4 +65,5 @@ class Sources:
             if self.mixing is not None:
                 means, prior, columns = means @ self.mixing.T, prior @ self.mixing.T**2, self.mixing @ columns
             variances = prior - np.vecdot(precision.solve(columns), columns)
-        return np.asarray(means + np.sqrt(np.fmax(variances, 0)) * rng.standard_normal(means.shape))
+        noise = np.sqrt(np.fmax(variances, 0)) * rng.standard_normal(means.shape)
+        return np.asarray(self.means + means + noise)

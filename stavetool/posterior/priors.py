@@ -74,7 +74,7 @@ class Priors:
             if prior.kind == "normal":
                 slope = (value - prior.arguments[0]) / prior.arguments[1] / prior.arguments[1]
             else:
-                slope = 1 / (prior.arguments[0] if prior.kind == "exponential" else value)
+                slope = 1 / np.where(prior.kind == "exponential", prior.arguments[0], value)
             gradient[:, index] = -slope * self.model.unit[index]
         return gradient
 

@@ -47,7 +47,7 @@ class Atlas(StudentMixture):
         normals = np.nan_to_num(space.normals(means))
         frames, count = np.linalg.svd(normals)[2], normals.shape[1]
         self.space, self.normals, tangents = space, frames[:, :count], frames[:, count:]
-        within = np.linalg.qr((tangents @ roots).mT, mode="r").mT
+        within = np.asarray(np.linalg.qr((tangents @ roots).mT, mode="r")).mT
         super().__init__(weights, means, tangents.mT @ within)
         self.reach = np.linalg.norm(within, axis=(1, 2))[:, None]
 

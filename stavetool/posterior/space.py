@@ -118,7 +118,7 @@ class Space:
             if not (np.abs(violations) > allowed).any():
                 break
             offsets = offsets - (solved(normals @ directions.mT, violations)[:, None] @ directions)[:, 0]
-        return np.where((np.abs(violations) <= allowed).all(1)[:, None], offsets, np.nan)
+        return np.where((np.abs(violations) <= allowed).all(1, keepdims=True), offsets, np.nan)
 
     def leads_to(self, offsets: Floats, directions: Floats, goal: Floats) -> Floats:
         """0 where a projection from `offsets` ends at `goal`, as the way back must, and otherwise −∞."""

@@ -86,7 +86,7 @@ class Target:
             forces = precision.solve(found.values[:, None])[:, 0]
         jacobian = found.jacobian
         pull = forces @ jacobian[0].T if len(jacobian) == 1 else np.vecdot(jacobian, forces[:, None])
-        return self.priors.gradient(theta) - pull
+        return np.asarray(self.priors.gradient(theta) - pull)
 
 
 class ExplicitTarget(Target):
@@ -103,9 +103,10 @@ class ExplicitTarget(Target):
         system[: model.size, : model.rows], system[-1, : model.rows] = design, offset
         system[model.count : -1] = slopes[0]
         self.sources = Sources(model, covariance, slopes)
-        kept = self.sources.columns.any(0)
+        kept = np.asarray(self.sources.columns.any(0))
         kept[covariance.own_rows] = True
-        reduced = np.linalg.qr((system[:, ~kept] / np.sqrt(covariance.fixed[~kept])).T, mode="r").T
+        known = system[:, ~kept] / np.sqrt(covariance.fixed[~kept])
+        reduced = np.asarray(np.linalg.qr(known.T, mode="r")).T
         system, more = np.hstack([system[:, kept], reduced]), reduced.shape[1]
         self.design, self.offset = system[:-1], system[-1]
         self.sources.columns = np.pad(self.sources.columns[:, kept], ((0, 0), (0, more)))
@@ -132,7 +133,7 @@ class ExplicitTarget(Target):
         return replace(modes, theta=theta, root=np.array(roots), residual=0 * theta, normals=normals)
 
     def distances(self, theta: Floats) -> Floats:
-        return self.offset + theta @ self.design
+        return np.asarray(self.offset + theta @ self.design)
 
     def linearised(self, theta: Floats, scales: Floats | None) -> Residuals:
         return Residuals(self.distances(theta), self.design[None])
