@@ -141,11 +141,7 @@ class Component:
     parameters: Mapping[str, Estimate]
     members: Indices  # rows of the included measurements that most likely belong to it
     correlation: Floats
-
-    @property
-    def determined(self) -> bool:
-        """Whether it has members enough to fix its parameters."""
-        return len(self.members) >= len(self.parameters)
+    determined: bool = True  # whether its members, with the constraints and relations, fix its parameters
 
 
 @dataclass(frozen=True, eq=False)

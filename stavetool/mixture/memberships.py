@@ -5,13 +5,14 @@ parameter, row), and returns what an EM step needs.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import Protocol, Self
 
 import numpy as np
 
 from stavetool.likelihood.distributions import log_sum_exp
-from stavetool.model.covariance import Precision
+from stavetool.mixture.errors import RowErrors
 from stavetool.table import Floats, Indices
 
 
@@ -30,42 +31,51 @@ class Memberships(Protocol):
         """`shares` are those of the step before, if there was one."""
 
 
-def _normalised(logs: Floats) -> tuple[Floats, Floats]:
-    top = logs.max(1, keepdims=True)
-    shares = np.exp(logs - top)
-    total = shares.sum(1, keepdims=True)
-    return shares / total, (np.log(total) + top)[:, 0]
+def normalised(logs: Floats) -> tuple[Floats, Floats]:
+    """The shares along the second axis, and the logarithm of their sum."""
+    top = reduce(np.maximum, logs.swapaxes(0, 1))  # NumPy's own reduction is slow along a short axis
+    shares = np.exp(logs - top[:, None])
+    total = reduce(np.add, shares.swapaxes(0, 1))
+    return shares / total[:, None], np.log(total) + top
+
+
+def moments(jacobian: Floats, solved: Floats, shares: Floats, pulls: Floats) -> tuple[Floats, Floats]:
+    """The gradient and curvature of rows weighted by `shares`, from C⁻¹ times the Jacobian and residuals."""
+    size, rows = jacobian.shape[2:]
+    if jacobian.size == size * rows and size <= shares.size // rows:  # one product serves all the starts
+        outer, flat = (jacobian[0, 0, :, None] * solved[0, 0]).reshape(-1, rows), shares.reshape(-1, rows)
+        gradient = (flat * pulls.reshape(-1, rows)) @ jacobian[0, 0].T
+        return gradient.reshape(*shares.shape[:2], -1), (flat @ outer.T).reshape(-1, shares.shape[1], size, size)
+    weighted = jacobian * shares[:, :, None]
+    return np.vecdot(weighted, pulls[:, :, None]), weighted @ solved.mT
 
 
 def independent(residuals: Floats, jacobian: Floats, log_weights: Floats, shares: Floats | None) -> Expected:
-    shares, log_density = _normalised(log_weights[:, :, None] - 0.5 * residuals * residuals)
-    weighted = jacobian * shares[:, :, None]
-    return Expected(
-        log_density.sum(1), shares, np.vecdot(weighted, residuals[:, :, None]), weighted @ jacobian.mT
-    )
+    shares, log_density = normalised(log_weights[:, :, None] - 0.5 * residuals * residuals)
+    return Expected(np.einsum("su->s", log_density), shares, *moments(jacobian, jacobian, shares, residuals))
 
 
 class MeanField:
     """A lower bound with independent memberships. It is exact without correlations, and for K = 1."""
 
-    def __init__(self, precision: Precision) -> None:
-        self.precision, self.diagonal = precision, precision.diagonal[0]
+    def __init__(self, errors: RowErrors) -> None:
+        self.errors, self.diagonal = errors, errors.diagonal
         # Updating every row at once is stable only if damped by the strongest coupling.
         vector, root = np.cos(np.arange(len(self.diagonal)) ** 2.0), np.sqrt(self.diagonal)
         for _ in range(20):
-            vector = precision.solve((vector / np.linalg.norm(vector) / root)[None, None])[0, 0] / root
+            vector = errors.solve(vector / np.linalg.norm(vector) / root) / root
         self.pace = min(1 / float(np.linalg.norm(vector)), 1.0)
 
     def __call__(
         self, residuals: Floats, jacobian: Floats, log_weights: Floats, shares: Floats | None
     ) -> Expected:
-        solve, diagonal = self.precision.solve, self.diagonal
+        solve, diagonal = self.errors.solve, self.diagonal
         if shares is None:
-            shares = _normalised(log_weights[:, :, None] - 0.5 * residuals * residuals)[0]
+            shares = normalised(log_weights[:, :, None] - 0.5 * residuals * residuals)[0]
         for _ in range(3):
             mean = (shares * residuals).sum(1, keepdims=True)
             others = solve(mean) - diagonal * mean
-            wanted = _normalised(log_weights[:, :, None] - residuals * (0.5 * diagonal * residuals + others))[
+            wanted = normalised(log_weights[:, :, None] - residuals * (0.5 * diagonal * residuals + others))[
                 0
             ]
             shares = shares + self.pace * (wanted - shares)

@@ -9,20 +9,28 @@ from stavetool.table import Floats
 
 
 class GaussianSum:
-    def __init__(self, weights: Floats, means: Floats, widths: Floats) -> None:
+    """With `skews`, each has the width (1 + skew) · width above its mean, and (1 − skew) · width below."""
+
+    def __init__(self, weights: Floats, means: Floats, widths: Floats, skews: Floats | None = None) -> None:
         self.weights, self.means, self.widths = weights, means, widths
+        self.skews = np.zeros(len(weights)) if skews is None else skews
+
+    def _pulls(self, x: Floats) -> Floats:
+        """(Gaussian, x)."""
+        pulls = (x - self.means[:, None]) / self.widths[:, None]
+        return pulls / (1 + self.skews[:, None] * np.sign(pulls)) if self.skews.any() else pulls
 
     def log_density(self, x: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            squares = np.minimum(((x - self.means[:, None]) / self.widths[:, None]) ** 2, 1e300)
+            squares = np.minimum(self._pulls(x) ** 2, 1e300)
         return log_sum_exp(
             (np.log(self.weights + 1e-300) - np.log(self.widths))[:, None] - squares / 2, axis=0
         )
 
     def grid(self, reach: float, points: int = 301) -> Floats:
-        return np.sort(
-            (self.means[:, None] + self.widths[:, None] * np.linspace(-reach, reach, points)).ravel()
-        )
+        pulls = np.linspace(-reach, reach, points)
+        moves = self.widths[:, None] * (pulls + self.skews[:, None] * np.abs(pulls))
+        return np.sort((self.means[:, None] + moves).ravel())
 
     def _above(self, x: Floats, height: Floats, level: float) -> Floats:
         """(piece, 2): where the log density exceeds `level`."""
@@ -32,12 +40,13 @@ class GaussianSum:
 
     def _outside(self, pieces: Floats) -> float:
         """The probability outside these pieces, summed from the tails to keep its digits."""
-        gaps = np.concatenate([[-np.inf], pieces.ravel(), [np.inf]]).reshape(-1, 2, 1)
-        total = 0.0
-        for lows, highs in ((gaps - self.means) / (self.widths * math.sqrt(2))).tolist():
-            for weight, low, high in zip(self.weights.tolist(), lows, highs, strict=True):
-                low, high = (low, high) if low > -high else (-high, -low)
-                total += weight * (math.erfc(low) - math.erfc(high)) / 2
+        gaps = np.concatenate([[-np.inf], pieces.ravel(), [np.inf]])
+        total, ends = 0.0, (self._pulls(gaps) / math.sqrt(2)).reshape(len(self.means), -1, 2).tolist()
+        for weight, skew, pairs in zip(self.weights.tolist(), self.skews.tolist(), ends, strict=True):
+            for low, high in pairs:
+                above = math.erfc(max(low, 0)) - math.erfc(max(high, 0))
+                below = math.erfc(max(-high, 0)) - math.erfc(max(-low, 0))
+                total += weight * ((1 + skew) * above + (1 - skew) * below) / 2
         return total
 
     def densest(self, probability: float) -> list[tuple[float, float]]:
@@ -66,7 +75,7 @@ class GaussianSum:
 
     def significance_of(self, value: float) -> float:
         """In sigmas, how rarely the density is as low as it is at `value`."""
-        nearest = float(np.abs((value - self.means) / self.widths).min())
+        nearest = float(np.abs(self._pulls(np.array([value]))).min())
         if len(self.weights) == 1 or nearest > 25:
             return nearest
         x = self.grid(nearest + 12, 3001)

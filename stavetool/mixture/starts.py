@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from stavetool.calibration.toy_fits import solve_small
 from stavetool.fit import starts
 from stavetool.likelihood.distributions import log_sum_exp
+from stavetool.mixture.em import newton_steps
 from stavetool.mixture.space import Mixture, MixtureSpace
 from stavetool.table import Floats
 
@@ -17,33 +17,34 @@ BATCH_BUDGET = 150_000
 
 class MixtureStarts:
     def __init__(self, space: MixtureSpace) -> None:
-        self.space = space
+        self.space, self._linear = space, space.searched is space.tangent
 
     def _step(self, offsets: Floats, weights: Floats, directions: Floats) -> tuple[Floats, Floats]:
         """Each subset's χ², and its least-squares step along these directions."""
         residuals, jacobian = (
-            a[:, 0, ..., : self.space.rows] for a in self.space.residuals_at(offsets[:, None])
+            a[:, 0, ..., : self.space.rows] for a in self.space.searched.residuals_at(offsets[:, None])
         )
         jacobian = directions @ jacobian
         weighted = jacobian * weights[:, None]
         curvature = weighted @ jacobian.mT
-        curvature += (1e-6 if self.space.linear else 1e-12 * curvature + 1e-100) * np.eye(len(directions))
-        step = solve_small(curvature, np.vecdot(weighted, residuals[:, None]))
+        curvature += 1e-6 * self._linear * np.eye(len(directions))
+        step = newton_steps(curvature, np.vecdot(weighted, residuals[:, None]), len(directions))
         return np.vecdot(weights, residuals**2), -step @ directions
 
-    def _subset_fits(self, weights: Floats) -> Floats:
+    def subset_fits(self, weights: Floats) -> Floats:
         """The offsets that fit weighted subsets (subset, row) of the measurements."""
         space, every = self.space, np.eye(len(self.space.basis))
-        if space.linear:
+        if self._linear:
             return self._step(np.zeros((len(weights), len(every))), weights, every)[1]
         # No step leads from a falling exp(-x/k) to a rising one, so each fit also starts from the other sign.
-        mirror = np.where(space.model.linear_parameters, 1, -1) * space.fit.theta
+        mirror = np.where(space.model.linear_parameters, 1, -1) * space.fit.best.theta
         mirror = np.clip(mirror, space.model.lower, space.model.upper)
-        offsets = trial = space.offsets_of(np.vstack([space.fit.theta, mirror])).repeat(len(weights), 0)
+        offsets = trial = space.offsets_of(np.vstack([space.centre, mirror])).repeat(len(weights), 0)
         weights, least = np.vstack([weights, weights]), np.full(len(trial), np.inf)
         for _ in range(14):
             if len(space.linear_directions):  # back into a curved valley
                 trial = trial + self._step(trial, weights, space.linear_directions)[1]
+            trial = space.confined(trial) if space.bent else trial
             misfit, step = self._step(trial, weights, every)
             better = (misfit < least)[:, None]
             offsets, least = np.where(better, trial, offsets), np.fmin(least, misfit)
@@ -60,25 +61,25 @@ class MixtureStarts:
             extremes = np.concatenate([values[:4], values[-4:], values[starts.spaced(len(values), most)]])
             offsets = self.space.offsets_of(np.unique(extremes)[:, None])
         else:
-            residuals = starts.linearised(self.space.likelihood, self.space.fit)[0][: self.space.rows]
+            residuals = self.space.tangent.at_centre[0][: self.space.rows]
             ranks = residuals.argsort().argsort() / self.space.rows
             groups = np.array(model.table.groups)
             subsets = [ranks < cut for cut in (0.15, 0.3, 0.5, 0.7, 0.85)]
             subsets += [groups == group for group in np.unique(groups)[: most // 4]]
             masks = np.array(subsets, dtype=float)
             masks = np.vstack([masks, 1 - masks])
-            theta = starts.through_measurements(self.space.likelihood, self.space.fit, most // 2)
-            if model.curved:  # a straight step would miss the rows that the curve should pass through
+            theta = starts.through_measurements(self.space.likelihood, self.space.fit.best, most // 2)
+            if model.curved and not self._linear:  # a straight step would miss the rows that the curve should pass through
                 chosen = np.zeros((most, len(model.covariance)))
                 rows = starts.subsets(model, most)
                 chosen[np.arange(len(rows))[:, None], rows] = 1
                 masks = np.vstack([masks, chosen[: len(rows), : self.space.rows]])
             else:
                 theta = np.vstack(
-                    [theta, starts.through_subsets(self.space.likelihood, self.space.fit, most)]
+                    [theta, starts.through_subsets(self.space.likelihood, self.space.fit.best, most)]
                 )
-            offsets = np.vstack([self._subset_fits(masks), self.space.offsets_of(theta)])
-        offsets = self.space.within_bounds(np.column_stack([offsets[:, 0], np.nan_to_num(offsets)]))[:, 1:]
+            offsets = np.vstack([self.subset_fits(masks), self.space.offsets_of(theta)])
+        offsets = self.space.confined(np.nan_to_num(offsets))
         densities = self.space.log_densities(offsets)
         # In an order that owes nothing to that of the rows.
         order = np.argsort(np.maximum(densities, -50).sum(1), kind="stable")
@@ -87,7 +88,7 @@ class MixtureStarts:
     def after(self, previous: Mixture) -> Floats:
         """States with one component more than `previous`."""
         count, (offsets, densities) = len(previous.weights) + 1, self._candidates
-        walkers = int(np.clip(BATCH_BUDGET / (self.space.work * count * len(self.space.basis)), 4, 24))
+        walkers = int(np.clip(BATCH_BUDGET / (self.space.errors.work * count * len(self.space.basis)), 2, 24))
         old = self.space.state_of(previous)
         density = log_sum_exp(old[:, :1] + self.space.log_densities(old[:, 1:]), axis=0)
         # The last mixture with a new component, weighted by the measurements that would prefer it.
@@ -101,7 +102,7 @@ class MixtureStarts:
         added[:, :-1, 0] += np.log1p(-weight[order])
         # Each component of the last mixture split in two, along its members' disagreement.
         residuals, jacobian = (
-            array[0, ..., : self.space.rows] for array in self.space.residuals_at(old[None, :, 1:])
+            array[0, ..., : self.space.rows] for array in self.space.searched.residuals_at(old[None, :, 1:])
         )
         levers = jacobian * np.sqrt(previous.shares * np.minimum(residuals**2, 1e6))[:, None]
         widest = np.linalg.eigh(levers @ levers.mT)[1][..., -1] * 0.5
@@ -120,4 +121,6 @@ class MixtureStarts:
         if len(choices) > walkers:
             choices = choices[np.argsort(-log_sum_exp(densities[choices], axis=1).sum(1))[:walkers]]
         fresh = np.concatenate([np.full((*choices.shape, 1), -math.log(count)), offsets[choices]], axis=2)
-        return self.space.within_bounds(np.concatenate([added, split[:walkers], fresh]))
+        states = np.concatenate([added, split[:walkers], fresh])
+        states[..., 1:] = self.space.confined(states[..., 1:])
+        return states
