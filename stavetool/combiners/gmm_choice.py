@@ -82,7 +82,9 @@ def _within(parts: list[Part], rows: Indices, parameters: Indices, work: Workspa
 def _by_measurement(work: Workspace, space: MixtureSpace | None = None) -> list[Part]:
     parts = []
     for rows, parameters, own in _pieces(work, by_group=False):
-        fitter = _fitter(ByMeasurement, space if space and own is work else MixtureSpace(own.least_squares), own)
+        fitter = _fitter(
+            ByMeasurement, space if space and own is work else MixtureSpace(own.least_squares), own
+        )
         parts.append(Part(rows, parameters, _ladder(fitter, own), (fitter,)))
     return parts
 
@@ -107,7 +109,11 @@ def _linked(work: Workspace) -> list[Part]:
         )
 
     def grouped(*others: Fitter) -> list[Part]:
-        return [Part(np.arange(space.rows), np.arange(space.model.count), _ladder(fitter, work), (fitter, *others))]
+        return [
+            Part(
+                np.arange(space.rows), np.arange(space.model.count), _ladder(fitter, work), (fitter, *others)
+            )
+        ]
 
     if options.membership == "group":
         return grouped()
@@ -121,7 +127,9 @@ def _linked(work: Workspace) -> list[Part]:
     short = bool(options.components) and all(part.ladder.k < (options.components or 0) for part in single)
     # A second component costs at least its weight, and unless constraints hold it, a parameter.
     least_price = fitter.penalty * (1 if len(space.controls) else 2)
-    if not (short or options.components) and fitter.most_gain() - least_price < merit - CLOSE_CALL * (merit == 0):
+    if not (short or options.components) and fitter.most_gain() - least_price < merit - CLOSE_CALL * (
+        merit == 0
+    ):
         return single
     whole = grouped(*others)
     lead = _merit(whole, fitter.penalty) - merit
@@ -143,10 +151,9 @@ def mixtures_of(work: Workspace) -> list[Part]:
         ]
     most = max((part.ladder.k for part in parts), default=1)
     if options.components and most < options.components:
-        groups = f"{most} groups" if parts and parts[0].membership == "group" else None
-        raise work.table.refusal(
-            f"{groups or f'{len(work.table)} measurements'} support {most} components at most; lower --components"
-        )
+        by_group = parts and parts[0].membership == "group"
+        members = f"{most} groups" if by_group else f"{len(work.table)} measurements"
+        raise work.table.refusal(f"{members} support {most} components at most; lower --components")
     return parts
 
 

@@ -31,7 +31,9 @@ def criteria(parts: list[Part], table: Table) -> Listing:
         scores, constant = part.ladder.scores(), part.ladder.normalisation()
         for k, mixture in enumerate(part.ladder.mixtures):
             figures = (scores["aic"][k] + constant, scores["bic"][k] + constant, mixture.free)
-            rows.append((*[_subject(part, table)] * several, k + 1, mixture.log_likelihood - constant / 2, *figures))
+            rows.append(
+                (*[_subject(part, table)] * several, k + 1, mixture.log_likelihood - constant / 2, *figures)
+            )
     columns = (
         *[Column("of", "of", "text")] * several,
         Column("k", "K", "count"),
@@ -72,8 +74,9 @@ def _undetermined(split: Split, table: Table, numbered: bool) -> Iterator[str]:
                 "every parameter; where it cannot, it follows the other data."
             )
         else:
+            names = _listed(table.distinct_labels[row] for row in rows)
             yield (
-                f"{which} has too few members ({_listed(table.distinct_labels[row] for row in rows)}) for its "
+                f"{which} has too few members ({names}) for its "
                 "parameters: it marks outliers, not a population. Do not quote it or the mixture's mean; gvm "
                 "is made for outliers."
             )
@@ -84,7 +87,9 @@ def split_notes(description: Description, result: Result, extrapolated: bool) ->
     whole = len(splits) == 1 and len(splits[0].part.rows) == len(table)
     if whole:
         by = " of whole groups" * (splits[0].part.membership == "group")
-        opening = f"K was fixed at {splits[0].k}" if fixed else f"The data split into {splits[0].k} components{by}"
+        opening = (
+            f"K was fixed at {splits[0].k}" if fixed else f"The data split into {splits[0].k} components{by}"
+        )
     else:
         counts = _listed(f"{split.k} for {_subject(split.part, table)}" for split in splits)
         opening = f"Unrelated quantities have components of their own, {counts}"
@@ -99,6 +104,7 @@ def split_notes(description: Description, result: Result, extrapolated: bool) ->
         yield from _undetermined(split, table, len(splits) == 1)
     if len(splits) > 1:
         left = sum(component.weight for component in result.components) < 1 - 1e-9
-        yield f"They vary independently, so the table has {'the likeliest pairings' if left else 'every pairing'}."
+        shown = "the likeliest pairings" if left else "every pairing"
+        yield f"They vary independently, so the table has {shown}."
     if result.components_first:
         yield "The mixture's mean lies where no component does, so it is no value to quote."

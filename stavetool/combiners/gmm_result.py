@@ -48,7 +48,9 @@ class Split:
     def sides(self) -> list[Mapping[str, Estimate]]:
         """Where errors are asymmetric, each component's one-sigma profile from its members alone."""
         found, model, sides = self.found, self.found.model, list[Mapping[str, Estimate]]()
-        wanted = (model.skewed or model.has_kinks) and model.count <= MOST_PROFILED and not model.predictor.costly
+        wanted = (
+            (model.skewed or model.has_kinks) and model.count <= MOST_PROFILED and not model.predictor.costly
+        )
         for k, determined in enumerate(found.determined):
             sides.append({})
             if wanted and determined:
@@ -99,7 +101,9 @@ class Description:
                 roots.append(np.zeros((*theta.shape, spreads.shape[2])))
                 roots[-1][:, parameters] = spreads[own]
         same = [np.broadcast_to(rest, (len(theta), *rest.shape))] * bool(rest[: self.model.count].any())
-        return Pairings(choices, weights, theta, *(np.concatenate(same + each, 2) for each in (members, paper)))
+        return Pairings(
+            choices, weights, theta, *(np.concatenate(same + each, 2) for each in (members, paper))
+        )
 
     def pairings(self, chosen: tuple[int, ...]) -> Pairings:
         """Of these split parts: all, the heaviest first, or else a stratified sample."""
@@ -109,7 +113,9 @@ class Description:
                 self._pairings[chosen] = self._paired(chosen, *_heaviest(weights, MOST_PAIRINGS))
             else:
                 rng, steps = np.random.default_rng(SEED), (np.arange(MOST_PAIRINGS) + 0.5) / MOST_PAIRINGS
-                choices = np.transpose([rng.permutation(w.cumsum()[:-1].searchsorted(steps)) for w in weights])
+                choices = np.transpose(
+                    [rng.permutation(w.cumsum()[:-1].searchsorted(steps)) for w in weights]
+                )
                 self._pairings[chosen] = self._paired(chosen, choices, np.full(len(steps), 1 / len(steps)))
         return self._pairings[chosen]
 
@@ -144,7 +150,12 @@ class Description:
         chosen, entries = self.involved[index], []
         found, (values, errors, _) = self.pairings(chosen), self._reported(chosen)
         for choices, weight, theta, value, error in zip(
-            found.choices.tolist(), found.weights, found.theta, values[:, index], errors[:, index], strict=True
+            found.choices.tolist(),
+            found.weights,
+            found.theta,
+            values[:, index],
+            errors[:, index],
+            strict=True,
         ):
             minus, plus = self._sides(index, dict(zip(chosen, choices, strict=True)), error)
             solutions = [self.splits[part].solutions[k] for part, k in zip(chosen, choices, strict=True)]
@@ -179,7 +190,11 @@ class Description:
         for choices, weight, own, spread in zip(shown.choices, shown.weights, values, spreads, strict=True):
             by_part, parameters = dict(enumerate(choices.tolist())), {}
             for index, (value, error) in enumerate(zip(quantities.outward(own), norms(spread), strict=True)):
-                sides = np.array(self._sides(index, by_part, error)) * quantities.unit[index] * self.options.sigmas
+                sides = (
+                    np.array(self._sides(index, by_part, error))
+                    * quantities.unit[index]
+                    * self.options.sigmas
+                )
                 parameters[quantities.names[index]] = Estimate(
                     float(value), float(sides[0]), float(sides[1]), derived=index >= self.model.count
                 )
@@ -200,7 +215,9 @@ class Description:
             for name, nuisance in split.found.nuisances.items():
                 own = np.array([nuisance.impacts.get(each, 0.0) for each in model.names]) / model.unit
                 impacts = own @ slopes[: model.count] * quantities.unit
-                found[name] = replace(nuisance, impacts=dict(zip(quantities.names, impacts.tolist(), strict=True)))
+                found[name] = replace(
+                    nuisance, impacts=dict(zip(quantities.names, impacts.tolist(), strict=True))
+                )
         return found
 
     def _slopes(self) -> Floats:
@@ -227,9 +244,13 @@ class Description:
             else:
                 estimates[name] = chi2_result(self.work).parameters[name]
                 centre = self.quantities.values(self.fit.best.theta)[:, index]
-                marginals[index] = GaussianSum(np.ones(1), centre, norms(self.local.reported[index])[None] + 1e-150)
+                marginals[index] = GaussianSum(
+                    np.ones(1), centre, norms(self.local.reported[index])[None] + 1e-150
+                )
         every, (values, widths, spread) = self.every, self._reported(tuple(range(len(self.splits))))
-        inference = MixtureInference(self.model, self.options, estimates, (every.weights, every.theta, every.members))
+        inference = MixtureInference(
+            self.model, self.options, estimates, (every.weights, every.theta, every.members)
+        )
         inference.marginals = marginals
         tolerances = np.divide(errors, plain, out=np.ones(len(names)), where=plain > 1e-9 * errors)
         count = self.model.count

@@ -132,8 +132,7 @@ def climb(
         leapt = there.log_likelihood >= np.fmax(height, middle.log_likelihood) - 1e-13 * np.abs(height)
         stepped = ~leapt & (middle.log_likelihood > height)
         gain = (
-            np.where(leapt, there.log_likelihood, np.where(stepped, middle.log_likelihood, height))
-            - height
+            np.where(leapt, there.log_likelihood, np.where(stepped, middle.log_likelihood, height)) - height
         )
         choice = (leapt + 2 * stepped)[:, None, None]
         state, first = (
@@ -157,13 +156,12 @@ def climb(
             done |= (height < best) & (height + 100 * gain < best + 1e-3) & (height > best - 1e-3)
         if done.any():
             finished += [
-                Peak(float(height[walker]), state[walker], shares[walker].copy()) for walker in np.flatnonzero(done)
+                Peak(float(height[walker]), state[walker], shares[walker].copy())
+                for walker in np.flatnonzero(done)
             ]
             if done.all():
                 break
-            state, first, shares, height, limit = (
-                a[~done] for a in (state, first, shares, height, limit)
-            )
+            state, first, shares, height, limit = (a[~done] for a in (state, first, shares, height, limit))
     found: list[Peak] = []
     for peak in sorted(finished, key=lambda peak: -peak.log_likelihood):
         if len(found) < keep and (not found or peak.log_likelihood < found[-1].log_likelihood - 0.01):

@@ -121,7 +121,9 @@ class ByMeasurement(Fitter):
             curvature = curvature + ridges(curvature, len(slopes))[..., None] * np.eye(curvature.shape[-1])
             slopes = np.kron(np.eye(curvature.shape[-1] // len(slopes)), slopes)
             free -= float((slopes * np.linalg.solve(curvature, slopes[None])).sum())
-        return Mixture(space.theta_at(state[:, 1:]), np.exp(state[:, 0]), peak.shares, peak.log_likelihood, free)
+        return Mixture(
+            space.theta_at(state[:, 1:]), np.exp(state[:, 0]), peak.shares, peak.log_likelihood, free
+        )
 
     def _saturated(self, mixture: Mixture) -> bool:
         """Whether no further component, anywhere, would raise the likelihood (Lindsay, 1983)."""
@@ -129,7 +131,9 @@ class ByMeasurement(Fitter):
         plain = model.table.is_average and model.count == 1 and model.rows == space.rows <= 100
         if space.errors.correlated or not plain:
             return False
-        grid = model.inward((model.table.values + np.linspace(-2, 2, 17)[:, None] * model.errors).reshape(-1, 1))
+        grid = model.inward(
+            (model.table.values + np.linspace(-2, 2, 17)[:, None] * model.errors).reshape(-1, 1)
+        )
         old = space.state_of(mixture)
         density = log_sum_exp(old[:, :1] + space.log_densities(old[:, 1:]), axis=0)
         return bool(np.exp(space.log_densities(space.offsets_of(grid)) - density).mean(1).max() <= 1 + 1e-7)
@@ -147,7 +151,10 @@ class ByMeasurement(Fitter):
         peak = climb(space.searched, state, memberships, int(np.clip(cycles, FEWEST_CYCLES, MOST_CYCLES)))[0]
         found = self.mixture(peak)
         # A race that was cut short still has a winner to finish, if that could change the choice.
-        near = 2 * (found.log_likelihood - previous.log_likelihood) > self.penalty * (found.free - previous.free) / 2
+        near = (
+            2 * (found.log_likelihood - previous.log_likelihood)
+            > self.penalty * (found.free - previous.free) / 2
+        )
         return self.refitted(found) if space.slow or (cycles < POLISHING and near) else found
 
     def near(self, mixture: Mixture) -> tuple[Problem, Floats, Memberships]:
@@ -158,7 +165,9 @@ class ByMeasurement(Fitter):
         return space.exact, mixture.shares, listed
 
     def _listed(self, state: Floats, most: int, problem: Problem | None = None) -> AssignmentSum:
-        residuals = (problem or self.space.searched).residuals_at(state[None, :, 1:])[0][0, :, : self.space.rows]
+        residuals = (problem or self.space.searched).residuals_at(state[None, :, 1:])[0][
+            0, :, : self.space.rows
+        ]
         return AssignmentSum.likeliest(self.space.errors.inverse, residuals, state[:, 0], most)
 
     def _best_listed(self, fresh: Floats, found: list[Peak]) -> Peak:

@@ -126,7 +126,9 @@ class Reduced:
         self._members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
         own, self.controls = jacobian[:, :rows], jacobian[:, rows:]
         if shared:
-            self.information = np.array([self._by_group(solve(own * (labels == g))) for g in range(self.count)])
+            self.information = np.array(
+                [self._by_group(solve(own * (labels == g))) for g in range(self.count)]
+            )
             diagonal = self.information[np.arange(self.count), np.arange(self.count)]
         else:
             self.information = diagonal = self._by_group(solve(own))
@@ -161,7 +163,8 @@ class Reduced:
         """The reduced form of (batch, row), controls included."""
         gradients = self._by_group(self.space.errors.solve(residuals[:, : self.space.rows]))
         pulls = np.concatenate(
-            [gradient @ self._axes[rows].T for gradient, rows in zip(gradients, self._own_rows, strict=True)], 1
+            [gradient @ self._axes[rows].T for gradient, rows in zip(gradients, self._own_rows, strict=True)],
+            1,
         )
         own = pulls if self._root is None else pulls @ self._root.T @ self._root
         return np.hstack([own, residuals[:, self.space.rows :]])

@@ -45,7 +45,9 @@ def moments(jacobian: Floats, solved: Floats, shares: Floats, pulls: Floats) -> 
     if jacobian.size == size * rows and size <= shares.size // rows:  # one product serves all the starts
         outer, flat = (jacobian[0, 0, :, None] * solved[0, 0]).reshape(-1, rows), shares.reshape(-1, rows)
         gradient = (flat * pulls.reshape(-1, rows)) @ jacobian[0, 0].T
-        return gradient.reshape(*shares.shape[:2], -1), (flat @ outer.T).reshape(-1, shares.shape[1], size, size)
+        return gradient.reshape(*shares.shape[:2], -1), (flat @ outer.T).reshape(
+            -1, shares.shape[1], size, size
+        )
     weighted = jacobian * shares[:, :, None]
     return np.vecdot(weighted, pulls[:, :, None]), weighted @ solved.mT
 

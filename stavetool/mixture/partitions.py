@@ -96,7 +96,9 @@ def best_halves(reduced: Reduced, residuals: Floats, penalty: float) -> Partitio
 
 
 def _affordable(reduced: Reduced, components: int) -> int:
-    return int(np.clip(LISTING_BUDGET / (components * len(reduced.jacobian)) ** 3, SHORTEST_LIST, LONGEST_LIST))
+    return int(
+        np.clip(LISTING_BUDGET / (components * len(reduced.jacobian)) ** 3, SHORTEST_LIST, LONGEST_LIST)
+    )
 
 
 def _halves(reduced: Reduced, groups: Indices, components: int) -> np.ndarray:

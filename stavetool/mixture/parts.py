@@ -32,7 +32,9 @@ def unrelated_parts(fit: Fit, by_group: bool) -> list[tuple[Indices, Indices]]:
     sets += [model.rows + np.flatnonzero(each) for each in related if each.any()]
     for labels in [model.covariance.blocks, *([group_labels(table)] if by_group else [])]:
         order = np.argsort(labels, kind="stable")
-        sets += [rows for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(rows) > 1]
+        sets += [
+            rows for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(rows) > 1
+        ]
     labels = linked_rows(model.rows + model.size, sets)
     rows, parameters = labels[: len(table)], labels[model.rows : model.rows + model.count]
     found = [(np.flatnonzero(rows == part), np.flatnonzero(parameters == part)) for part in np.unique(rows)]
@@ -42,5 +44,7 @@ def unrelated_parts(fit: Fit, by_group: bool) -> list[tuple[Indices, Indices]]:
 
 def part_of(table: Table, rows: Indices, names: set[str]) -> Table:
     """The table of one part, whose free parameters are `names`."""
-    relations = (each for each in table.relations if names & table.names_in(f"({each.left}) - ({each.right})"))
+    relations = (
+        each for each in table.relations if names & table.names_in(f"({each.left}) - ({each.right})")
+    )
     return replace(table, relations=tuple(relations), reference=None).take(rows)

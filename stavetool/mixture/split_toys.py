@@ -43,10 +43,7 @@ class Tail:
 
 def _opposed(pulls: Floats, total: float) -> Floats:
     """States (toy, 2, ·): two equal components, apart along the main axis of pulls (toy, direction, unit)."""
-    if pulls.shape[1] == 1:
-        axis = np.ones((len(pulls), 1))
-    else:
-        axis = np.linalg.eigh(pulls @ pulls.mT)[1][..., -1]
+    axis = np.ones((len(pulls), 1)) if pulls.shape[1] == 1 else np.linalg.eigh(pulls @ pulls.mT)[1][..., -1]
     states = np.full((len(pulls), 2, 1 + pulls.shape[1]), -math.log(2))
     states[..., 1:] = axis[:, None] * np.array([[0.7], [-0.7]]) * math.sqrt(pulls.shape[2] / total)
     return states
@@ -110,7 +107,9 @@ def _by_group(fitter: ByGroup, residuals: Floats) -> Floats:
     found = partitions.best_halves(reduced, residuals, fitter.penalty)
     if _soft(fitter):
         opposed = _opposed(reduced.gradients(residuals).T, fitter.space.rows)
-        shares = np.stack([found.shares(), np.full_like(found.shares(), 0.5)], 1).reshape(-1, 2, reduced.count)
+        shares = np.stack([found.shares(), np.full_like(found.shares(), 0.5)], 1).reshape(
+            -1, 2, reduced.count
+        )
         memberships, own = reduced.memberships(), residuals[:, : reduced.rows]
         memberships.most = ALL_ASSIGNMENTS
         states, jacobian = np.stack([found.states(), opposed], 1), reduced.problem.at_centre[1]

@@ -69,7 +69,9 @@ class MixtureStarts:
             masks = np.array(subsets, dtype=float)
             masks = np.vstack([masks, 1 - masks])
             theta = starts.through_measurements(self.space.likelihood, self.space.fit.best, most // 2)
-            if model.curved and not self._linear:  # a straight step would miss the rows that the curve should pass through
+            if (
+                model.curved and not self._linear
+            ):  # a straight step would miss the rows that the curve should pass through
                 chosen = np.zeros((most, len(model.covariance)))
                 rows = starts.subsets(model, most)
                 chosen[np.arange(len(rows))[:, None], rows] = 1
