@@ -154,7 +154,8 @@ def test_a_reference_feels_the_heavy_tails_of_errors_on_errors():
 
 def test_a_reference_between_two_components_fits_neither():
     table = replace(Table.from_arrays([0, 0.2, 10, 10.2], error=1), reference=Reference("theory", 5.1))
-    assert abs(listings(table, "gmm")["reference"][0]["gmm"]) > 9
+    # It is 5 from each, whose two members give an error of 1/√2.
+    assert abs(listings(table, "gmm")["reference"][0]["gmm"]) == approx(5 * 2**0.5, abs=0.01)
 
 
 @pytest.mark.parametrize("method", ["chi2", "pdg", "gvm", "random", "bayes"])
@@ -253,7 +254,7 @@ def test_members_and_excluded_rows_with_one_name_show_their_quantity():
     values = [1, 5, 3, 5.1, 1.1, 8, 2, 6]
     table = Table.from_arrays(values, error=0.1, names="AABBCCDD", groups="GGBBCCDD", quantities="pq" * 4)
     analysis = analyse(table, "gmm", exclude="D")
-    assert analysis.results["gmm"].details["components"][1]["members"] == ["B (p)", "C (q)"]
+    assert analysis.results["gmm"].details["components"][-1]["members"] == ["B (p)", "C (q)"]
     assert [row["name"] for row in analysis.listings[0].to_dict()] == ["D (p)", "D (q)"]
     assert "A (p), A (q) (G); B (q); C (p)" in " ".join(render([analysis], "markdown").split())
 

@@ -80,6 +80,11 @@ def _membership(parts: list[Part], asked: str) -> str:
     return "group" if by_group else "measurement"
 
 
+def _remark(counts: list[int]) -> str:
+    split = [k for k in counts if k > 1] or [1]
+    return f"K = {' × '.join(map(str, split))}" if len(split) <= 3 else f"{len(split)} parts split"
+
+
 def combine(work: Workspace) -> Result:
     table, parts = work.table, mixtures_of(work)
     counts, split_test = [part.ladder.k for part in parts], cache(lambda: split_significance(parts, work))
@@ -111,7 +116,7 @@ def combine(work: Workspace) -> Result:
         "components": _component_details(table, result),
         "criteria": listing,
     }
-    result = replace(result, notes=tuple(notes), remark=f"K = {k}", listings=(listing,))
+    result = replace(result, notes=tuple(notes), remark=_remark(counts), listings=(listing,))
     return replace(_with_runner_up(work, parts, result, details), details=_Details(details))
 
 
