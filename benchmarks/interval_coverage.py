@@ -1,23 +1,26 @@
 """The coverage of gvm's three intervals, and its false alarms, on pseudo-data that stave does not draw.
 
-    python benchmarks/interval_coverage.py [EXPERIMENTS]
+    python benchmarks/interval_coverage.py [EXPERIMENTS] [--cells REGEX] [--jobs N] [--whole]
 
 An interval covers if the rise in q at the true value is below the threshold there, so only that
-value is tested.
+value is tested. `--whole` runs the whole method on each experiment instead, at 68.3% only.
 """
 
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-import sys
+import argparse
+import re
+import zlib
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from statistics import NormalDist
 
 import numpy as np
 
-from stavetool import Table
+from stavetool import Table, combine
 from stavetool.calibration.bartlett import expected_statistic
 from stavetool.calibration.thresholds import goodness_toys, toys_at
 from stavetool.combiners.profiled import profile_of
@@ -28,41 +31,124 @@ from stavetool.studies.executor import cores, ordered_map
 
 LEVELS = np.array([0.6827, 0.95])
 TOYS = 199
-# Many inputs, and one uncertain variance for all of them.
-MORE_CELLS = [(0.5, 100, 0.3, False), (1, 100, 0.3, False), (0.2, 100, 1, True), (0.5, 20, 1, True)]
 
 
-def coverage(cell):
-    """In percent: toys, bartlett and asymptotic at each level, and then the toys' false alarms."""
-    r, size, stat, common, experiments = cell
-    rng = np.random.default_rng([size, int(10 * stat), int(10 * r)])
+def quoted(rng, true, r):
+    """The errors that would be quoted for these true ones."""
+    r = np.asarray(r)
+    return np.maximum(true * np.sqrt(rng.gamma(0.25 / r**2, 4 * r**2, np.shape(true))), 1e-12)
+
+
+# Each of these draws one experiment: its table, the quantity that is tested, and its true value.
+
+
+def average(rng, r, sys, stat):
+    values = rng.normal(0, np.hypot(stat, sys))
+    return Table.from_arrays(values, stat=stat, sys=quoted(rng, sys, r), r=r), "mu", 0
+
+
+def common_scale(rng, r, size):
+    table = Table.from_arrays(rng.normal(0, 2**0.5, size), stat=1, sys=quoted(rng, 1, r), r=r)
+    sources = tuple(replace(source, common_scale=source.name == "sys") for source in table.sources)
+    return replace(table, sources=sources), "mu", 0
+
+
+def dense_matrix(rng, r, size=20):
+    """A smooth correlation, whose one uncertain variance the data can measure in a few directions only."""
+    rho = np.exp(-((np.subtract.outer(*[np.arange(size)] * 2) / 4) ** 2))
+    values = rng.multivariate_normal(np.zeros(size), rho + np.eye(size))
+    return Table.from_arrays(values, stat=1, sys=quoted(rng, 1, r), correlation={"sys": rho}, r=r), "mu", 0
+
+
+def shared_sources(rng, r, size=60, count=12):
+    """Six quantities, a statistical error on each row, and many sources that all rows share."""
+    shifts = np.random.default_rng(0).normal(0.3, 0.5, (count, size)) * np.geomspace(1, 0.1, count)[:, None]
+    values = rng.normal(size=size) + rng.normal(size=count) @ shifts
+    sys = {f"s{k}": row * quoted(rng, 1, r) for k, row in enumerate(shifts)}
+    measures = [f"q{row % 6}" for row in range(size)]
+    shared = dict.fromkeys(sys, 1.0)
+    return Table.from_arrays(values, stat=1, sys=sys, correlation=shared, r=r, measures=measures), "q0", 0
+
+
+def formulas(rng, r, tested):
+    """a = 2, b = 3 and c = 5, from eight measurements of them and of their ratios and products."""
+    measures = ["a", "a", "b", "c", "a/b", "b/c", "a*c", "a + b"]
+    true = np.array([2, 2, 3, 5, 2 / 3, 0.6, 10, 5])
+    sys, stat = true * np.array([4, 6, 5, 3, 4, 8, 5, 3]) / 100, true * 0.015
+    values = rng.normal(true, np.hypot(stat, sys))
+    table = Table.from_arrays(values, stat=stat, sys=quoted(rng, sys, r), r=r, measures=measures)
+    if tested == "a":
+        return table, "a", 2
+    return replace(table, derived={"ratio": "a/c"}), "ratio", 0.4
+
+
+CELLS = {
+    f"{r} | {size} inputs, stat {stat}": partial(average, r=r, sys=np.ones(size), stat=stat)
+    for r, size, stat in [*product((0.2, 0.5, 1), (2, 3, 5, 20), (0, 0.3, 1)), (0.5, 100, 0.3), (1, 100, 0.3)]
+}
+for r, size in (0.2, 100), (0.5, 20):
+    CELLS[f"{r} | {size} inputs, stat 1, common scale"] = partial(common_scale, r=r, size=size)
+for r, sys, stat in [
+    ((0.1, 0.9, 0.4), (1, 0.7, 2), 0.2),
+    ((0.1, 0.9, 0.4), (1, 0.7, 2), 0),
+    ((0.5, 0.1, 0.3, 0.5, 0.2), (0.5, 1, 1, 2, 3), 0.4),
+    ((1, 0.2), (0.3, 1), 0.2),
+]:
+    name = f"{', '.join(map(str, r))} | mixed: sys {', '.join(map(str, sys))}, stat {stat}"
+    CELLS[name] = partial(average, r=r, sys=np.array(sys), stat=stat)
+for r in 0.5, 1:
+    CELLS[f"{r} | unequal: sys 0.3, 1, 1, 3, 10, stat 0.2"] = partial(
+        average, r=r, sys=np.array([0.3, 1, 1, 3, 10]), stat=0.2
+    )
+for r in 0.2, 0.5, 1:
+    CELLS[f"{r} | dense matrix, 20 inputs"] = partial(dense_matrix, r=r)
+for r in 0.3, 0.5:
+    CELLS[f"{r} | 12 shared sources, 6 quantities"] = partial(shared_sources, r=r)
+CELLS["0.5 | global fit of 3 parameters"] = partial(formulas, r=0.5, tested="a")
+CELLS["0.5 | derived ratio of that fit"] = partial(formulas, r=0.5, tested="ratio")
+
+
+def at_true_value(rng, table, name, truth):
+    """Toys, bartlett and asymptotic at each level, and then a false alarm."""
     plain = np.array([NormalDist().inv_cdf((1 + level) / 2) ** 2 for level in LEVELS])
-    covered, alarms = np.zeros((3, len(LEVELS))), 0
-    for _ in range(experiments):
-        values = rng.normal(0, np.hypot(stat, 1), size)
-        quoted = np.sqrt(rng.gamma(0.25 / r**2, 4 * r**2, None if common else size))
-        table = Table.from_arrays(values, stat=stat, sys=np.maximum(quoted, 1e-12), r=r)
-        sources = tuple(replace(s, common_scale=common and s.name == "sys") for s in table.sources)
-        fit = best_fit(Model(replace(table, sources=sources)), uncertain=True)
-        likelihood, minima = fit.likelihood, fit.minima
-        at_truth = profile_of(fit).at(np.array([0]), fit.model.inward(np.zeros(1)))
-        rise = at_truth.q[0] - minima.q[0]
-        rank = (toys_at(Linearisation(likelihood, at_truth), 0).draw(rng, TOYS).statistic < rise).sum()
-        covered[0] += np.clip(LEVELS * (TOYS + 1) - rank, 0, 1)
-        covered[1] += rise < plain * expected_statistic(toys_at(Linearisation(likelihood, fit.best), 0))
-        covered[2] += rise < plain
-        misfits = goodness_toys(likelihood, minima[:1]).draw(rng, TOYS, enough=minima.q[0]).statistic
-        alarms += (misfits > minima.q[0]).sum() < 0.05 * (TOYS + 1)
-    return 100 * np.append(covered.T, alarms) / experiments
+    fit = best_fit(Model(table), uncertain=True)
+    likelihood, profile, quantities = fit.likelihood, profile_of(fit), fit.model.reported
+    index = quantities.names.index(name)
+    value = (truth - quantities.origin[index]) / quantities.unit[index]
+    held = profile.at(np.array([index]), np.array([value]))
+    rise = held.q[0] - fit.q
+    rank = (toys_at(Linearisation(likelihood, held), index).draw(rng, TOYS).statistic < rise).sum()
+    factor = expected_statistic(toys_at(Linearisation(likelihood, fit.best), index))
+    covered = [np.clip(LEVELS * (TOYS + 1) - rank, 0, 1), rise < plain * factor, rise < plain]
+    misfits = goodness_toys(likelihood, fit.best).draw(rng, TOYS, enough=fit.q).statistic
+    return np.append(np.transpose(covered), (misfits > fit.q).sum() < 0.05 * (TOYS + 1))
+
+
+def whole_method(rng, table, name, truth):
+    result = combine(table, "gvm", toys=TOYS + 1, seed=int(rng.integers(2**31)))
+    covered = any(low <= truth <= high for low, high in result.parameters[name].intervals)
+    return covered, result.gof.p_value < 0.05
+
+
+def coverage(cell, experiments, trial):
+    """In percent."""
+    rng = np.random.default_rng(zlib.crc32(cell.encode()))
+    return 100 * np.mean([trial(rng, *CELLS[cell](rng)) for _ in range(experiments)], axis=0)
 
 
 if __name__ == "__main__":
-    experiments = int(sys.argv[1]) if sys.argv[1:] else 4000
-    cells = [*product((0.2, 0.5, 1), (2, 3, 5, 20), (0, 0.3, 1), [False]), *MORE_CELLS]
-    methods = "toys | bartlett | asymptotic"
-    print(f"| r | N | stat/sys | 68.3%: {methods} | 95%: {methods} | p < 0.05 |")
-    print("|---" * 10 + "|")
-    results = ordered_map(coverage, [(*cell, experiments) for cell in cells], jobs=cores())
-    for (r, size, stat, common), figures in zip(cells, results, strict=True):
-        row = [r, f"{size}, common" if common else size, stat, *(f"{figure:.1f}" for figure in figures)]
-        print("|", " | ".join(map(str, row)), "|", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiments", type=int, nargs="?", default=4000)
+    parser.add_argument("--cells", default="", help="only the rows whose first two columns match this")
+    parser.add_argument("--jobs", type=int, default=cores())
+    parser.add_argument("--whole", action="store_true")
+    given = parser.parse_args()
+    cells, methods = [cell for cell in CELLS if re.search(given.cells, cell)], "toys | bartlett | asymptotic"
+    columns = "68.3%: toys" if given.whole else f"68.3%: {methods} | 95%: {methods}"
+    print(f"| r | Inputs | {columns} | p < 0.05 |\n" + "|---" * (columns.count("|") + 4) + "|")
+    trial = whole_method if given.whole else at_true_value
+    results = ordered_map(
+        partial(coverage, experiments=given.experiments, trial=trial), cells, jobs=given.jobs
+    )
+    for cell, figures in zip(cells, results, strict=True):
+        print("|", cell, "|", " | ".join(f"{figure:.1f}" for figure in figures), "|", flush=True)
