@@ -9,8 +9,8 @@ COLUMNS_AT_ONCE = 200
 
 def _correction(toys: Toys, free: int) -> float:
     """B = Σ r² (4 trA − 2 tr(A²) + (trA)²), with the first `free` directions of the design projected out."""
-    covariance, directions, roots = toys.covariance, toys.directions[:free], toys.roots
-    diagonal = 1 - toys.shares + (directions**2).sum(0)
+    covariance, directions, roots = toys.covariance, toys.form.directions[:free], toys.form.roots
+    diagonal = 1 - toys.form.shares + (directions**2).sum(0)
     trace, squares = covariance.by_part(np.array([diagonal, diagonal**2]))
     # A part with several effects also has the entries between them.
     parts = covariance.effect_parts
@@ -18,7 +18,7 @@ def _correction(toys: Toys, free: int) -> float:
     for start in range(0, len(several), COLUMNS_AT_ONCE):
         chosen = several[start : start + COLUMNS_AT_ONCE]
         unit = np.equal.outer(chosen, np.arange(len(parts)))
-        solved = toys.precision.solve(covariance.spread(unit * roots)[None])[0]
+        solved = toys.form.solve(covariance.spread(unit * roots))
         entries = covariance.project(solved) * roots - directions[:, chosen].T @ directions
         between = np.equal.outer(parts[chosen], parts) & ~unit
         squares += np.bincount(parts[chosen], (entries**2 * between).sum(1), len(squares))
@@ -28,9 +28,9 @@ def _correction(toys: Toys, free: int) -> float:
 
 def expected_statistic(toys: Toys) -> float:
     """E[q_min] or, for a tested parameter, E[q(μ) − q_min], which multiplies the threshold."""
-    count, rank = len(toys.design), toys.covariance.rank
-    if toys.tested is not None:
-        return 1 + _correction(toys, count) - _correction(toys, count - 1)
+    count, rank = len(toys.form.design), toys.covariance.rank
+    if toys.tested:
+        return toys.tested + _correction(toys, count) - _correction(toys, toys.untested)
     return (
         toys.dof
         + float((rank * (2 * toys.covariance.measured - rank + 2)) @ (0.5 / toys.covariance.nu))

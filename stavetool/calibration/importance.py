@@ -47,7 +47,7 @@ class Sample:
     ) -> None:
         self.toys, self.fixed = toys, count is not None
         self.most = count or int(np.clip(share * BUDGET / toys.cost, FEWEST, MOST))
-        self.rng = chunk_generator(seed, int(toys.tested is None))
+        self.rng = chunk_generator(seed, int(not toys.tested))
         self.counts: dict[Tilt, int] = {}
         self.draws = Draws(*np.zeros((3, 0)))
         self.batch = min(FIRST_BATCH, max(self.most // 4, min(self.most, 200)))
@@ -160,7 +160,7 @@ def threshold(
     `steepness` is d(rise)/d(ln half-width) at the interval's end; None asks for a first guess only.
     """
     sample, log_p = Sample(toys, seed, count, share, steepness is None), chi2_log_tail(sigmas**2, 1)
-    if log_p < math.log(ELITE):
+    if log_p < math.log(toys.untilted_reach):
         sample.approach(
             lambda: float(sample.tail.value(log_p)) if sample.tail.depth[-30] > -log_p else np.inf
         )

@@ -3,15 +3,22 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from stavetool.calibration.pooling import pooled_evidence, pooled_factors
+from stavetool.calibration.reduced_fits import fit_free, held_fitter, rise_when_held
 from stavetool.calibration.toy_fits import ToyFitter
-from stavetool.likelihood.gamma_variance import GammaVariance
+from stavetool.likelihood.reduced import EffectFitter, ReducedForm
 from stavetool.table import Floats
 
 CHUNK = 30_000  # array elements at a time, so that the work stays in the processor's cache
+FEWEST_AT_ONCE = 64  # toys: a product with a large matrix needs a batch to run at full speed
+# The work of a toy for every quantity, in the units of `Covariance.cost`, above which toys are fitted in the
+# reduced form. That has one start, so at large r it waits until several starts are out of reach.
+REDUCED_ABOVE, REDUCED_ABOVE_AT_LARGE_R = 1e3, 1e5
+MOST_STEPS, SETTLED = 30, 0.01  # in the fit of the variances with their effects integrated out; in ln λ
 
 
 def chunk_generator(seed: int, chunk: int) -> np.random.Generator:
@@ -27,6 +34,9 @@ class Tilt:
     softened: float = 0.0
 
 
+UNTILTED = Tilt()
+
+
 @dataclass(frozen=True)
 class Draws:
     statistic: Floats
@@ -34,96 +44,111 @@ class Draws:
     softness: Floats  # Σ exposure · ln(gamma variate), all that the tilt of the shapes depends on
 
 
-class Toys:
-    """Toys at fitted inflations, for the goodness of fit or, with `tested`, for one parameter's value.
+@dataclass(frozen=True)
+class Experiments:
+    effects: Floats  # of unit variance before any tilt
+    data: Floats
+    rest: Floats
+    inflation: Floats  # at the true effects
+    gammas: Floats
 
-    A parameter's toys are conditioned on each part's fitted variance: see docs/methods.md.
+
+class Toys:
+    """Toys at a form's variances: for the goodness of fit, or for the values of its last `tested` directions.
+
+    The latter are conditioned on each part's fitted variance: see docs/methods.md.
     """
 
-    def __init__(
-        self, parts: GammaVariance, design: Floats, inflation: Floats, tested: int | None = None
-    ) -> None:
-        self.parts, self.covariance, self.tested = parts, parts.covariance, tested
-        self.inflation, self.scales = inflation, (parts.rest * (1 + inflation))[None]
-        self.precision = self.covariance.inverse(self.scales)
-        self.roots = np.sqrt(self.covariance.per_effect(self.scales))
-        if tested is not None:
-            design = np.vstack([np.delete(design, tested, axis=0), design[tested]])
-        # An orthonormal basis, in which the tested direction comes last.
-        weight = np.sqrt(self.precision.diagonal[0])
-        design = np.linalg.qr((design * weight).T)[0].T / weight
-        gram = self.precision.solve(design[None])[0] @ design.T
-        self.design = np.linalg.solve(np.linalg.cholesky(gram), design)
-        self.solved_design = self.precision.solve(self.design[None])[0]
-        self.directions = self.covariance.project(self.solved_design) * self.roots
-        self.dof = len(self.covariance) - len(design) if tested is None else 1
+    untilted_reach = 0.1  # a tail rarer than this is reached more cheaply by tilting
+
+    def __init__(self, form: ReducedForm, tested: int = 0) -> None:
+        self.form, self.parts, self.covariance, self.tested = form, form.parts, form.covariance, tested
+        self.untested = len(form.design) - tested
+        self.dof = tested or len(self.covariance) + form.spare - self.untested
+        count = len(form.design)
+        self._full_cost = (
+            self.covariance.cost * (1.5 if tested else 1) * (1 + count / 4) * (1 if self.parts.exact else 2)
+        )
+        limit = REDUCED_ABOVE if self.parts.mild else REDUCED_ABOVE_AT_LARGE_R
+        self.reduced = bool(len(self.covariance.nu) and self._full_cost * (count if tested else 1) > limit)
 
     def _fitter(self, free: int) -> ToyFitter:
-        uncertain = float(self.covariance.by_part(self.directions**2).sum()) / len(self.design)
-        return ToyFitter(self.parts, self.design[:free], self.precision.diagonal[0], uncertain)
+        form = self.form
+        uncertain = float(self.covariance.by_part(form.directions**2).sum()) / len(form.design)
+        return ToyFitter(self.parts, form.design[:free], form.precision.diagonal[0], uncertain)
 
     @cached_property
     def free(self) -> ToyFitter:
-        return self._fitter(len(self.design))
+        return self._fitter(len(self.form.design))
 
     @cached_property
     def held(self) -> ToyFitter:
-        return self._fitter(len(self.design) - 1)
+        return self._fitter(self.untested)
 
     @cached_property
-    def shares(self) -> Floats:
-        """Each effect's share of the variance where it acts."""
-        return np.asarray(self.precision.effect_diagonal() * self.roots[0] ** 2)
+    def reduced_free(self) -> EffectFitter:
+        return EffectFitter(self.form, np.float32)
 
-    def _seen(self, directions: Floats) -> Floats:
-        """How much of each part's variance the residuals show, once these directions are fitted."""
-        return np.asarray(self.covariance.by_part((self.shares - (directions**2).sum(0))[None])[0])
+    @cached_property
+    def reduced_held(self) -> EffectFitter:
+        return held_fitter(self.form, self.form.directions[self.untested :, self.form.uncertain])
+
+    @cached_property
+    def _seen(self) -> Floats:
+        """How much of each part's variance the residuals show, once the untested directions are fitted."""
+        shown = self.form.shares - (self.form.directions[: self.untested] ** 2).sum(0)
+        return np.asarray(self.covariance.by_part(shown[None])[0])
 
     @cached_property
     def _evidence(self) -> Floats:
         """(choice, part): ν + Q, all that the data say about a true variance, which every toy reproduces."""
-        return pooled_evidence(
-            self.covariance, self.scales[0], self.inflation, self._seen(self.directions[:-1])
-        )
+        return pooled_evidence(self.covariance, self.form.scales[0], self.form.inflation, self._seen)
 
     def _rescaled(self, factors: Floats) -> "Toys":
         return (
             self
             if (factors == 1).all()
-            else Toys(self.parts, self.design, (1 + self.inflation) * factors - 1)
+            else Toys(self.form.inflated((1 + self.form.inflation) * factors - 1))
         )
 
-    def at_true_variances(self, residuals: Floats) -> "Toys":
+    def at_true_variances(self) -> "Toys":
         """For the goodness of fit: the same toys at variances that are not biased low, as fitted ones are."""
         covariance, toys, many = self.covariance, self, self.covariance.rank > 1
         # A part with many effects speaks for itself: its variance is fitted with them integrated out.
         # That starts from above, since a tiny variance is a fixed point even when the data want more.
-        change = np.where(many, np.minimum(covariance.rank / self.exposure, 1e6), 1)
-        for _ in range(30 if many.any() else 0):
+        change = np.where(many, np.minimum(covariance.measured / self.exposure, 1e6), 1)
+        for _ in range(MOST_STEPS if many.any() else 0):
             toys = toys._rescaled(change)
-            solved = toys.precision.solve(residuals[None, None])[0]
-            pulls = covariance.project(solved - solved @ toys.design.T @ toys.solved_design)
-            squares, scales = covariance.by_part(pulls * pulls)[0], toys.scales[0]
+            form = toys.form
+            solved = form.solve(form.residuals[None])
+            pulls = covariance.project(solved - solved @ form.design.T @ form.solved_design)
+            squares, scales = covariance.by_part(pulls * pulls)[0], form.scales[0]
             wanted = (covariance.nu + squares * scales**2) / (covariance.nu + np.maximum(toys.exposure, 1))
             change = np.where(many, wanted / scales, 1)
-            if np.abs(np.log(change)).max() < 0.01:
+            if np.abs(np.log(change)).max() < SETTLED:
                 break
         return toys._rescaled(
-            change * pooled_factors(covariance, self.scales[0], self.inflation, self.exposure)
+            change * pooled_factors(covariance, self.form.scales[0], self.form.inflation, self.exposure)
         )
 
     @cached_property
     def exposure(self) -> Floats:
         """How much of each part's variance the statistic sees."""
-        if self.tested is None:
-            return np.maximum(self._seen(self.directions), 1e-12)
-        return np.asarray(np.maximum(self.covariance.by_part(self.directions[-1:] ** 2)[0], 1e-12))
+        if not self.tested:
+            return np.maximum(self._seen, 1e-12)
+        seen = self.covariance.by_part(self.form.directions[self.untested :] ** 2).sum(0)
+        return np.asarray(np.maximum(seen, 1e-12))
 
     @property
     def cost(self) -> float:
         """The rough work of one toy, in the units of `Covariance.cost`."""
-        fits = 1 if self.tested is None else 1.5
-        return self.covariance.cost * fits * (1 + len(self.design) / 4) * (1 if self.parts.exact else 2)
+        if not self.reduced:
+            return self._full_cost
+        effects, shared = (
+            len(self.form.uncertain),
+            sum(panel.columns.size for panel in self.covariance.panels),
+        )
+        return (len(self.covariance) + effects) / 2 + (effects**2 if self.form.dense else 4 * shared) / 500
 
     @cached_property
     def softest(self) -> float:
@@ -149,26 +174,26 @@ class Toys:
             density += sum(math.lgamma(a) - math.lgamma(b) for a, b in pairs) - tilt.softened * softness
         return density
 
+    def chunks(self, count: int) -> list[int]:
+        if self.reduced:
+            width = max(CHUNK // len(self.form.uncertain), FEWEST_AT_ONCE if self.covariance.panels else 2)
+        else:
+            size = len(self.covariance) if self.parts.exact else self.covariance.cost / 10
+            width = max(int(CHUNK / size), 2)
+        return [min(width, count - done) for done in range(0, count, width)]
+
     def draw(
-        self, rng: np.random.Generator, count: int, tilt: Tilt = Tilt(), enough: float = -np.inf
+        self, rng: np.random.Generator, count: int, tilt: Tilt = UNTILTED, enough: float = -np.inf
     ) -> Draws:
         """Draw and fit. A goodness-of-fit statistic below `enough` is only known to be below it."""
-        width = max(
-            int(CHUNK / len(self.covariance) if self.parts.exact else 10 * CHUNK / self.covariance.cost), 2
-        )
         with np.errstate(all="ignore"):
-            chunks = [
-                self._chunk(rng, min(width, count - done), tilt, enough) for done in range(0, count, width)
-            ]
+            chunks = [self._chunk(rng, size, tilt, enough) for size in self.chunks(count)]
         return Draws(*(np.concatenate(column) for column in zip(*chunks, strict=True)))
 
-    def _chunk(
-        self, rng: np.random.Generator, count: int, tilt: Tilt, enough: float
-    ) -> tuple[Floats, Floats, Floats]:
-        covariance, parts = self.covariance, self.parts
-        effects = np.empty(
-            (count, len(covariance.effect_parts)), order="F" if count > len(covariance) else "C"
-        )
+    def experiments(self, rng: np.random.Generator, count: int, tilt: Tilt, conditioned: bool) -> Experiments:
+        covariance, form = self.covariance, self.form
+        order: Literal["C", "F"] = "F" if count > len(covariance) else "C"
+        effects = np.empty((count, len(covariance.effect_parts)), order=order)
         rng.standard_normal(out=effects.ravel("K"))
         shapes = covariance.nu / 2 - tilt.softened * self.exposure
         gammas = np.empty_like(effects[:, : len(shapes)])
@@ -177,32 +202,42 @@ class Toys:
         else:
             gammas[:] = rng.standard_gamma(shapes, gammas.shape)
         np.maximum(gammas, 1e-80, out=gammas)
-        if self.tested is None:
-            effects *= tilt.widened
-            data = covariance.spread(effects * self.roots)
-            fitted = data @ self.solved_design.T
-            control = np.vecdot(data, self.precision.solve(data[None])[0]) - np.vecdot(fitted, fitted)
-        else:
-            along = effects @ self.directions[-1]
-            if tilt.widened != 1:
-                effects += np.outer(along * (tilt.widened - 1), self.directions[-1])
-            control = (along * tilt.widened) ** 2
-        if not len(shapes):
-            return control, control, np.zeros(count)
-        squares = covariance.by_part(effects * effects)
-        inflation, scales = squares / (2 * gammas), self.scales
-        if self.tested is not None:
+        if tilt.widened != 1:
+            tested = form.directions[self.untested :]
+            effects += (tilt.widened - 1) * (effects @ tested.T @ tested if self.tested else effects)
+        squares, scales, roots = covariance.by_part(effects * effects), form.scales, form.roots
+        if conditioned and len(shapes):
             evidence = self._evidence
             if len(evidence) > 1:
                 evidence = evidence[rng.integers(len(evidence), size=count)]
             scales = evidence / (squares + 2 * gammas)
-            data = covariance.spread(effects * np.sqrt(covariance.per_effect(scales)))
-        rest = scales * (2 / parts.weight) * gammas
-        if self.tested is None:
-            statistic = self.free.fit(data, rest, inflation, enough).q
+            roots = np.sqrt(covariance.per_effect(scales))
+        rest = scales * (2 / self.parts.weight) * gammas
+        return Experiments(effects, covariance.spread(effects * roots), rest, squares / (2 * gammas), gammas)
+
+    def _chunk(
+        self, rng: np.random.Generator, count: int, tilt: Tilt, enough: float
+    ) -> tuple[Floats, Floats, Floats]:
+        form, toys, spare = self.form, self.experiments(rng, count, tilt, self.tested > 0), np.zeros(count)
+        if self.tested:
+            control = ((toys.effects @ form.directions[self.untested :].T) ** 2).sum(1)
         else:
-            held = self.held.fit(data, rest, inflation)
-            if len(self.held.design):
-                data += held.theta @ self.held.design
-            statistic = held.q - self.free.fit(data, rest, held.inflation).q
-        return np.maximum(statistic, 0), np.maximum(control, 0), np.log(gammas) @ self.exposure
+            fitted = toys.data @ form.solved_design.T
+            control = np.vecdot(toys.data, form.solve(toys.data)) - np.vecdot(fitted, fitted)
+            if form.spare:
+                spare, enough = rng.chisquare(form.spare, count) * tilt.widened**2, -np.inf
+        statistic = self.statistic(toys, enough) if len(self.covariance.nu) else control
+        softness = np.log(toys.gammas) @ self.exposure
+        return np.maximum(statistic + spare, 0), np.maximum(control + spare, 0), softness
+
+    def statistic(self, toys: Experiments, enough: float = -np.inf) -> Floats:
+        if self.reduced:
+            fits = fit_free(self.reduced_free, toys.data, toys.rest)
+            if not self.tested:
+                return fits.q
+            return rise_when_held(self.reduced_held, fits, -fits.parameters[:, self.untested :])
+        if not self.tested:
+            return self.free.fit(toys.data, toys.rest, toys.inflation, enough).q
+        held = self.held.fit(toys.data, toys.rest, toys.inflation)
+        data = toys.data + held.theta @ self.held.design if self.untested else toys.data
+        return held.q - self.free.fit(data, toys.rest, held.inflation).q

@@ -8,7 +8,8 @@ import numpy as np
 
 from stavetool.calibration import importance
 from stavetool.calibration.bartlett import expected_statistic
-from stavetool.calibration.thresholds import ToyThresholds, goodness_toys, toys_at
+from stavetool.calibration.shared_toys import SharedToys
+from stavetool.calibration.thresholds import ToyThresholds, toys_at
 from stavetool.calibration.toys import Toys
 from stavetool.combiners.chi2 import chi2_result
 from stavetool.combiners.profiled import Profiled, profile_of
@@ -16,7 +17,8 @@ from stavetool.combiners.protocol import Combiner, Sharing, by_name
 from stavetool.combiners.tails import sigmas_of
 from stavetool.combiners.workspace import Workspace
 from stavetool.fit.linearisation import Linearisation
-from stavetool.fit.search import Fit, search
+from stavetool.fit.reduced import quickest_search
+from stavetool.fit.search import Fit
 from stavetool.fit.self_consistency import best_fit
 from stavetool.likelihood.distributions import goodness
 from stavetool.likelihood.objective import Likelihood
@@ -26,7 +28,7 @@ from stavetool.results import Column, GoodnessOfFit, Listing, Result
 from stavetool.table import Floats, Indices, Table
 
 DETACHED = 1e14  # a variance that leaves a row no say
-TOO_COSTLY = 2e5  # the `Toys.cost` at which even the fewest toys would take minutes
+NOTABLE_NOISE = 0.012  # of a half-width: more can change its second digit
 
 
 def _equivalent(toys: Toys, observed: float, options: Options) -> importance.Calibrated:
@@ -41,11 +43,11 @@ def tension_of_row(
     wider: Model, rows: Indices, without: float, options: Options, home: Floats | None = None
 ) -> float:
     """In sigmas, the rise in q from some rows, calibrated like an interval. `without` is q before it came."""
-    tied = search(Likelihood(wider, uncertain=True), home=home)
+    tied = quickest_search(Likelihood(wider, uncertain=True), home=home)
     detach = np.equal.outer(rows, np.arange(wider.rows)).astype(float)
     blocks = wider.symmetrised.covariance.blocks
     if np.isin(blocks, blocks[rows]).sum() > len(rows):  # the rows change the parts
-        without = search(Likelihood(wider, uncertain=True, extra=DETACHED * detach.sum(0)), home=home).q
+        without = quickest_search(Likelihood(wider, True, DETACHED * detach.sum(0)), home=home).q
     rise = max(tied.q - without, 0)
     if tied.likelihood.parts:
         rise = _equivalent(
@@ -121,28 +123,22 @@ def combine(work: Workspace) -> Result:
         )
 
     fit, notes = fit_errors_on_errors(work), []
-    local, names = Linearisation(fit.likelihood, fit.best), fit.model.reported.names
-    toys = toys_at(local)
-    dense = toys.cost > max(TOO_COSTLY, 100 * len(table))
-    if options.interval == "toys" and options.toys is None and dense:
-        options = replace(options, interval="bartlett")
-        notes.append(
-            "The correlated block is too large for toys, so Bartlett's correction is used; --toys N insists."
-        )
     details: dict[str, Any] = {"interval": options.interval}
     if options.interval == "toys":
         thresholds = ToyThresholds(profile_of(fit), options)
         profiled = _Profiled(fit, options, thresholds, thresholds.intervals())
-        toys = goodness_toys(fit.likelihood, fit.best)
+        toys = Toys(thresholds.shared.form).at_true_variances()
         details |= {"toys": thresholds.count, "width_noise": thresholds.noise}
-        if thresholds.noise > 0.012 and options.toys is None:
+        if thresholds.noise > NOTABLE_NOISE and options.toys is None:
             notes.append(
                 f"The toys leave {thresholds.noise:.1%} of noise on the interval; --toys N lowers it."
             )
     else:
-        factors = np.ones(len(names))
+        local, names = Linearisation(fit.likelihood, fit.best), fit.model.reported.names
+        toys, factors = toys_at(local), np.ones(len(names))
         if options.interval == "bartlett":
-            factors = np.array([expected_statistic(toys_at(local, index)) for index in range(len(names))])
+            shared = SharedToys(toys.form, local.reported)
+            factors = np.array([expected_statistic(shared.testing(index)) for index in range(len(names))])
             details["bartlett_factor"] = by_name(names, factors.tolist())
         profiled = _Profiled(fit, options, lambda indices, _: factors[indices] * options.sigmas**2)
     gof, gof_notes = _goodness(toys, fit.q, options, details)

@@ -10,8 +10,9 @@ from stavetool.fit.constraints import Held, equations, multipliers
 from stavetool.fit.curve_starts import half_turns
 from stavetool.fit.minima import affordable
 from stavetool.fit.minimiser import descend, with_best_linear
+from stavetool.fit.reduced import Reduced
 from stavetool.fit.search import settle
-from stavetool.fit.stretches import restretched
+from stavetool.fit.stretches import restretched, unrivalled
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import Points, norms
 from stavetool.model.quantities import Quantities
@@ -49,7 +50,7 @@ class Profile:
     def local(self, points: Points, indices: Indices) -> tuple[Floats, Floats, Floats]:
         """One quantity at each point: its value, its Gaussian error, and how θ moves per unit of it."""
         values, gradients = self.quantities.pick(points.theta, indices)
-        spread = points.spread()
+        spread = self.likelihood.spread[None] if isinstance(self.likelihood, Reduced) else points.spread()
         along = (np.nan_to_num(gradients)[:, None] @ spread)[:, 0]
         errors = norms(along)
         safe = np.where(errors > 0, errors, np.inf)[:, None]
@@ -68,7 +69,16 @@ class Profile:
 
     def follow(self, origins: Points, indices: Indices, values: Floats) -> Points:
         """The profile at these values, on the branch that each origin lies on."""
-        likelihood, held = self.likelihood, Held(self.quantities, indices, values)
+        held = Held(self.quantities, indices, values)
+        if not isinstance(self.likelihood, Reduced):
+            return self._follow(origins, held)
+        found = self.likelihood.settle(origins.theta, origins.inflation, held)
+        if len(left := np.flatnonzero(~found.converged)):
+            found[left] = self._follow(origins[left], held[left])
+        return found
+
+    def _follow(self, origins: Points, held: Held) -> Points:
+        likelihood = self.likelihood
         theta, alone = origins.theta, likelihood.model.size == 1 and not held.functions.any()
         if not alone:
             with np.errstate(all="ignore"):
@@ -146,6 +156,14 @@ class Profile:
             best[other.q < best.q] = other[other.q < best.q]
         if not bumpy:
             return best
+        if isinstance(likelihood, Reduced):
+            return likelihood.deepest(best, held)
+        if len(doubtful := np.flatnonzero(~unrivalled(likelihood, best))):
+            best[doubtful] = self._searched(best[doubtful], held[doubtful], gradients[doubtful])
+        return best
+
+    def _searched(self, best: Points, held: Held, gradients: Floats) -> Points:
+        likelihood = self.likelihood
         most = max(affordable(likelihood, STARTS_PER_POINT * len(best)) // len(best), 2)
         owners, theta = starts.rivals(likelihood, best, most, gradients)
         found = settle(likelihood, theta, held[owners]) if len(owners) else best[owners]

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from stavetool.errors import FitError, StaveError
+from stavetool.fit.reduced import quickest_search
 from stavetool.fit.search import Fit, search
 from stavetool.likelihood.objective import Likelihood
 from stavetool.model.model import Model
@@ -59,7 +60,7 @@ def best_fit(model: Model, uncertain: bool = False, home: Floats | None = None) 
     def fit(model: Model, last: Fit | None) -> tuple[Fit, Floats]:
         likelihood = Likelihood(model, uncertain)
         near = None if home is None or last else likelihood.model.inward(home)
-        found = search(likelihood, home=near, known=last.minima if last else None)
+        found = quickest_search(likelihood, home=near, known=last.minima if last else None)
         return found, model.predictions(found.theta)
 
     return self_consistent(

@@ -8,9 +8,13 @@ from stavetool.fit.minimiser import descend
 from stavetool.fit.starts import SEED, linearised
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import Points
-from stavetool.table import Floats, Indices
+from stavetool.table import Flags, Floats, Indices
 
 STRETCH_STARTS = 400
+INFLATED = 0.5  # half of the inflation at which a part's term turns concave
+# One part against known errors has a second minimum only once it could take up 27/8 of its M + ν in χ².
+TEMPTING = 1.5
+NEARLY_SYMMETRIC = 1.2  # a ratio of an error's sides whose kink makes no minimum of any depth
 FEW_PARTS = 16  # in a block this small, any part may take over from any other
 
 
@@ -23,6 +27,26 @@ def _chi2_drops(likelihood: Likelihood, point: Points, residuals: Floats, jacobi
         single = projected[:1] / np.maximum(precision.effect_diagonal() - projected[1:].sum(0), 1e-30)
         chi2_drop = covariance.by_part(np.nan_to_num(np.clip(single, 0, point.q[0])))[0]
     return np.asarray(np.where(covariance.rank > 1, point.q[0] / 2, chi2_drop))
+
+
+def unrivalled(likelihood: Likelihood, points: Points) -> Flags:
+    """The minima that need no search for others.
+
+    q is convex while no inflation passes 1. A point that is well inside that region has a rival only if some
+    part could take up enough χ² to pay for leaving it.
+    """
+    parts, model = likelihood.parts, likelihood.model
+    if parts is None or not parts.mild or model.has_kinks or model.x_errors is not None:
+        return np.zeros(len(points), dtype=bool)
+    calm = (points.inflation.max(1) < INFLATED) & np.isfinite(points.q)
+    if likelihood.working:
+        sides = likelihood.working.quoted[0]
+        calm &= np.abs(np.log(sides.plus / sides.minus)).max() < np.log(NEARLY_SYMMETRIC)
+    for index in np.flatnonzero(calm & (points.q > TEMPTING * parts.weight.min())):
+        point = points[index : index + 1]
+        drops = _chi2_drops(likelihood, point, *linearised(likelihood, point))
+        calm[index] = (drops < TEMPTING * parts.weight).all()
+    return np.asarray(calm)
 
 
 def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[Floats, Indices, Indices]:
@@ -41,7 +65,7 @@ def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[F
     chi2_drop = _chi2_drops(likelihood, point, residuals, jacobian)
     # A inflated part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
     inflated, shared = (
-        inflation > 0.5,
+        inflation > INFLATED,
         covariance.shared_parts | (covariance.part_rows >= model.rows - explicit),
     )
     contested = np.isin(covariance.part_rows, covariance.part_rows[inflated]) | np.isin(
@@ -53,7 +77,7 @@ def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[F
     ranked = ranked[(contested | (chi2_drop > 0.3 * (covariance.measured + covariance.nu)))[ranked]]
     trials, touched = [], []
     for part in ranked.tolist():
-        rivals = (blocks == blocks[part]) & (inflation > 0.5)
+        rivals = (blocks == blocks[part]) & (inflation > INFLATED)
         variants = [inflation.copy()] + ([np.where(rivals, 0.0, inflation)] if rivals.any() else [])
         for trial in variants:
             trial[part] = released[part]

@@ -13,12 +13,15 @@ import numpy as np
 from stavetool.model.covariance import Covariance
 from stavetool.table import Floats, Indices
 
+MILD_NU = 4.0  # r up to 0.35: data that fit well then leave q with one minimum nearly always
+
 
 class GammaVariance:
     def __init__(self, covariance: Covariance, exact: bool = True) -> None:
         self.covariance = covariance
         self.weight = covariance.measured + covariance.nu
         self.rest = covariance.nu / self.weight
+        self.mild = bool((covariance.nu >= MILD_NU).all())
         rows = covariance.own_rows
         # With at most one uncertain error on each independent row, the best inflations have a closed form.
         self.exact = (
