@@ -34,7 +34,7 @@ class SharedToys:
             for size in self.toys.chunks(max(missing, stop // 5)):
                 toys = self.toys.experiments(rng, size, UNTILTED, conditioned=True)
                 fits = fit_free(self.fitter, toys.data, toys.rest)
-                logs = np.log(toys.gammas).astype(np.float32)
+                logs: Floats = np.log(toys.gammas).astype(fits.effects.dtype)
                 chunks.append([toys.effects @ self.form.directions.T, logs, *vars(fits).values()])
             self.kept = [np.concatenate(column) for column in zip(*chunks, strict=True)]
         gaussian, logs, *columns = (each[start:stop] for each in self.kept)
