@@ -14,7 +14,7 @@ from stavetool.model.assembly import LEAST_VARIANCE, assemble, with_measured_eff
 from stavetool.model.covariance import Covariance, Panel
 from stavetool.model.effects import KNOWN, SINGULAR, Cutter, Effects, total_errors
 from stavetool.model.named import NEGLIGIBLE, Knowledge, knowledge, nuisance_names, pulled
-from stavetool.model.nulls import null_directions
+from stavetool.model.nulls import Null, null_directions, suspect_blocks
 from stavetool.table import Flags, Floats, Indices, Table
 
 
@@ -47,7 +47,7 @@ class Decomposition:
             self._recut_to_unit_variance()
             self._add_postfits(self.knowledge)
         cutter, shared = self.cutter, self._mixed(self.cutter.shared)
-        self.nulls = null_directions(cutter, shared)
+        self.nulls = self._nulls(shared)
         covariance = assemble(cutter, shared + [null.effects() for null in self.nulls], self.rows)
         # Every shared effect made symmetric and eliminated. Only a Gaussian table is described exactly by it.
         self.symmetrised = self._errors(
@@ -68,6 +68,13 @@ class Decomposition:
             cutter.add_idle(fit, nuisance_names(table, fit))
         for row, (name, control) in enumerate(controlled, len(table)):
             cutter.add_own(f"constraint on {name}", np.array([row]), np.eye(2, 1), np.array([control.r]))
+
+    def _nulls(self, shared: list[Effects]) -> list[Null]:
+        table, blocks = self.table, suspect_blocks(self.cutter, shared)
+        if blocks and table.fitted is not None:  # a spectrum's percentages only add up at its own values
+            quoted = Decomposition(replace(table, fitted=None))
+            return [null.rescaled(self.total / quoted.total) for null in quoted.nulls]
+        return [null for block in blocks for null in null_directions(self.cutter, *block)]
 
     def _tied(self, shared: list[Effects]) -> list[Effects]:
         assert self.knowledge is not None

@@ -39,12 +39,17 @@ class Null:
     def members(self) -> Indices:
         return self.rows[np.flatnonzero(np.abs(self.direction) > MINOR * np.abs(self.direction).max())]
 
+    def rescaled(self, factors: Floats) -> "Null":
+        """The same relation, with each row's unit multiplied by its factor."""
+        direction = self.direction * factors[self.rows]
+        return replace(self, direction=direction / np.linalg.norm(direction))
+
     def effects(self) -> Effects:
         return Effects(self.source, self.rows, FREED**0.5 * self.direction[:, None], KNOWN)
 
 
-def null_directions(cutter: Cutter, shared: list[Effects]) -> list[Null]:
-    """`shared` are the independent effects. Other singular matrices are left to be refused."""
+def suspect_blocks(cutter: Cutter, shared: list[Effects]) -> list[tuple[list[Effects], Floats]]:
+    """The connected sets of effects on rows with next to no error of their own, each with those variances."""
     table, count = cutter.table, len(cutter.table)
     if not shared:
         return []
@@ -69,14 +74,15 @@ def null_directions(cutter: Cutter, shared: list[Effects]) -> list[Null]:
     labels, blocks = linked_rows(count, [effects.rows for effects in members]), defaultdict(list)
     for effects in members:
         blocks[labels[effects.rows[0]]].append(effects)
-    return [null for group in blocks.values() for null in _of_block(cutter, group, own)]
+    return [(group, own) for group in blocks.values()]
 
 
 def _is_matrix(block: Block) -> bool:
     return isinstance(block.correlation, np.ndarray) or block.correlation < 0
 
 
-def _of_block(cutter: Cutter, members: list[Effects], own: Floats) -> Iterator[Null]:
+def null_directions(cutter: Cutter, members: list[Effects], own: Floats) -> Iterator[Null]:
+    """Those of one block that state a relation. A block with any other is left to be refused."""
     rows = np.unique(np.concatenate([effects.rows for effects in members]))
     if not 1 < len(rows) <= MAX_BLOCK:
         return
@@ -112,12 +118,14 @@ class _Rounding:
         table, self.entries = cutter.table, np.zeros((len(rows), len(rows)))
         self.sizes, self.totals = np.zeros((2, len(rows)))  # squared and summed; and of each row's total
         inside, used = np.isin(np.arange(len(table)), rows), 0
+        of_values = half_digits(table.values[rows]) / np.maximum(np.abs(table.values[rows]), cutter.total[rows])
         for source in table.sources:
             if not (own := inside[source.rows]).any():
                 continue
             sizes, at = source_sizes(table, source, cutter.total), rows.searchsorted(source.rows[own])
             typed = np.maximum(np.abs(source.up), np.abs(source.down))[own]
             moved = np.abs(sizes[own]) * half_digits(typed) / np.where(typed > 0, typed, np.inf)
+            moved += np.abs(sizes[own]) * source.relative[own] * of_values[at]
             self.sizes[at] += np.minimum(moved, COARSEST_SIZE) ** 2
             self.totals[at] += moved * np.abs(sizes[own])
             used += 1

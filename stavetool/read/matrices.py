@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from stavetool.model.digits import half_digits
 from stavetool.read import numbers
 from stavetool.read.fields import Reader
 from stavetool.read.nodes import Mapping, Node, Scalar
@@ -17,6 +18,7 @@ from stavetool.read.sheets.workbooks import worksheets
 from stavetool.table import Floats, Indices
 
 ROUNDING = 1e-6  # how far a correlation that was computed and printed may be off
+COARSEST = 0.05  # and how far one from a covariance of two digits
 
 Typed = tuple[Floats, Floats]  # some entries, and half the last digit of each
 
@@ -41,6 +43,10 @@ class Matrix:
         given = self.entries[np.ix_(rows, rows)]
         with np.errstate(over="ignore", invalid="ignore"):
             rho = given if scale is None else given / scale / scale[:, None]
+            if scale is not None and (rho < -1).any():  # as rounding leaves a normalised spectrum's two bins
+                moved = half_digits(given) / scale / scale[:, None]
+                moved += (moved.diagonal() + moved.diagonal()[:, None]) / 2
+                rho = np.where(rho > -1 - np.minimum(moved, COARSEST), np.maximum(rho, -1), rho)
             lopsided = np.tril(abs(rho - rho.T) > ROUNDING)
         faults = {
             "both {a:g} and {b:g} for the pair {pair}; make it symmetric": lopsided,
