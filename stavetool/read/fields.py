@@ -121,6 +121,8 @@ class Reader:
 
     def fields(self, node: Node | None, what: str, known: Collection[str]) -> dict[str, Node]:
         """A mapping's values, of the known keys only. `null` is the same as leaving the key out."""
+        if node is None:
+            return {}
         if isinstance(node, Mapping):
             found = {}
             for key, value in node.pairs():  # nearly every row needs no more than this
@@ -206,6 +208,12 @@ class Reader:
 
     def shifts(self, node: Node) -> Shifts | None:
         """An uncertainty in any form of `size`, or {up, down}."""
+        if isinstance(node, Scalar):
+            try:  # nearly every size is a plain number
+                if math.isfinite(shift := float(node.text)):
+                    return Shifts(shift, -shift)
+            except ValueError:
+                pass
         keys = node.items[::2] if isinstance(node, Mapping) else ()
         if keys and any(isinstance(key, Scalar) and standard_key(key.text) in ("up", "down") for key in keys):
             sides = self._sides(node, "up", "down", "{up: 0.2, down: -0.1}")

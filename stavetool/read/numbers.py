@@ -40,6 +40,7 @@ _NUMBER = re.compile(rf"\s*(?P<sign>[-+]?)\s*(?P<digits>{_DIGITS})(?:{_EXPONENT}
 _FACTOR = re.compile(rf"\s*{_EXPONENT}|{_POWER}")
 _PERCENT = re.compile(r"\s*%")
 _IN_BRACKETS = re.compile(r"\s*\(\s*(?:([\d.]+)|\^?\+([\d.]+)\s*[,/_]?\s*-([\d.]+))\s*\)")
+_PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e-?[0-9]{1,2})?")
 _LABEL = re.compile(
     r"\s*_?\s*(?:[(\[]\s*((?:[^\W\d]|[%‰°]|[\d.]+\s*(?:-?(?!e[-+]?\d)[^\W\d]|%))[^()\[\]]*?)[.\s]*[)\]]"
     r"|(stat|syst?)\b\.?)|_\s*([^\W\d_]\w*)\.?|[\s,;]+(k\s*=\s*[\d.]+)",
@@ -81,6 +82,8 @@ def comma_doubt(text: str) -> str:
 
 def exact_number(text: str) -> Decimal:
     """A number with the digits that were typed."""
+    if _PLAIN.fullmatch(text):
+        return Decimal(text)
     scanner = _Scanner(text)
     value = scanner.number()
     scanner.finish()

@@ -14,22 +14,25 @@ AVERAGE = "mu"
 MAX_R = 2.0
 MAX_MEASUREMENTS = 100_000
 MAX_BLOCK = 2_000
+_MUTABLE = (np.ndarray, dict)
 
 
-def _read_only(item: Any) -> Any:
-    if isinstance(item, dict):
-        return {key: _read_only(each) for key, each in item.items()}
-    if isinstance(item, np.ndarray) and item.flags.writeable:
-        item = item.copy()
-        item.flags.writeable = False
-    return item
+def _freeze(items: dict[str, Any]) -> dict[str, Any]:
+    for name, item in items.items():
+        if isinstance(item, _MUTABLE):
+            if isinstance(item, dict):
+                items[name] = _freeze(dict(item))
+            elif item.flags.writeable:
+                items[name] = copy = item.copy()
+                copy.setflags(write=False)
+    return items
 
 
 class Frozen:
     """A dataclass with read-only copies of its arrays, so that nothing computed from it can go stale."""
 
     def __post_init__(self) -> None:
-        vars(self).update(_read_only(vars(self)))
+        _freeze(vars(self))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -197,7 +197,7 @@ class Table(Frozen):
 
     def shifts(self, source: Source) -> tuple[Floats, Floats]:
         """A source's signed shifts on its rows as it goes up and down, with percentages resolved."""
-        if not source.relative.any():
+        if not np.count_nonzero(source.relative):
             return source.up, source.down
         base = (self.fitted if source.follows_fit and self.fitted is not None else self.values)[source.rows]
         base = np.where(source.relative, np.abs(base) if source.assumption == "none" else base, 1.0)
@@ -223,10 +223,11 @@ class Table(Frozen):
 
     def in_quadrature(self, sources: Iterable[Source]) -> tuple[Floats, Floats]:
         """Each row's upper and lower error, were these sources independent."""
-        plus, minus = np.zeros((2, len(self)))
+        plus, minus = np.zeros(len(self)), np.zeros(len(self))
         for source in sources:
-            for total, shift in zip((plus, minus), self.sides(source), strict=True):
-                total[source.rows] = np.hypot(total[source.rows], shift)
+            rows = slice(None) if len(source.rows) == len(plus) else source.rows
+            upper, lower = self.sides(source)
+            plus[rows], minus[rows] = np.hypot(plus[rows], upper), np.hypot(minus[rows], lower)
         return plus, minus
 
     def take(self, rows: Indices) -> "Table":

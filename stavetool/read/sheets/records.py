@@ -19,7 +19,9 @@ _RUN_ON_SIDES = re.compile(r"\+\d+-\d+")
 class Records:
     def __init__(self, reader: Reader, columns: Columns, style: NumberStyle) -> None:
         self.reader, self.style = reader, style
-        self.columns = [(index, column) for index, column in columns.items() if column.key]
+        used = {index: column for index, column in columns.items() if column.key}
+        mixed = sum(column.key == "sys" for column in used.values()) > 1
+        self.columns = [(index, column, _path(column, mixed)) for index, column in used.items()]
         self.width = 1 + max(columns, default=0)
         self.lost = any(column.path == ("",) for column in columns.values())  # to a fault in the header
         # Only then can a row leave it open what its U is.
@@ -30,16 +32,18 @@ class Records:
         reader, starts = self.reader, row.columns(self.width)
         fields: dict[str, object] = {}
         before = len(reader.problems)
-        for index, column in self.columns:
-            text, key = row.text(index), column.key
+        for index, column, path in self.columns:
+            text = row.text(index)
             if not text or (text.lower() in BLANKS and column.numeric):
                 continue
             cell = Scalar(text, row.line, starts[index], True)
             if column.numeric:
                 self._standardise(cell, column, fields)
-            if key == "note" and isinstance(note := fields.get(key), Scalar):
-                fields[key] = Scalar(f"{note.text}; {cell.text}", note.line, note.column, True)
-            elif not _put(fields, _path(column), cell):
+            if len(path) == 1 and path[0] not in fields:
+                fields[path[0]] = cell
+            elif column.key == "note" and isinstance(note := fields.get("note"), Scalar):
+                fields["note"] = Scalar(f"{note.text}; {cell.text}", note.line, note.column, True)
+            elif not _put(fields, path, cell):
                 reader.error(cell, "this uncertainty is given both whole and by sides; keep one")
         start = Scalar("", row.line, starts[0])
         if isinstance(edges := fields.get("bin"), dict):
@@ -48,7 +52,7 @@ class Records:
             fields["bin"] = Sequence([edges[edge] for edge in ("low", "high") if edge in edges], row.line, 1)
         if self.needs_k and self.has_k and "error" in fields and "k" not in fields:
             reader.error(start, "this row's U is ambiguous without its coverage factor; fill in k")
-        for index, column in self.columns if "k" in fields else ():
+        for index, column, _ in self.columns if "k" in fields else ():
             if (column.source or column.key == "value") and numbers.states_coverage(row.text(index)):
                 reader.error(row.node(index), "this states a coverage, and so does the column k; keep one")
         record = mapping(fields, start)
@@ -69,10 +73,10 @@ class Records:
             cell.text = reader.parsed(cell, partial(_divided, k=column.coverage.factor)) or "1"
 
 
-def _path(column: Column) -> tuple[str, ...]:
-    return (
-        ("sys", "sys", *column.path[1:]) if column.source == "sys" and len(column.path) < 3 else column.path
-    )
+def _path(column: Column, mixed: bool) -> tuple[str, ...]:
+    """Beside other columns of systematics, the unnamed one is `sys.sys`."""
+    unnamed = column.source == "sys" and len(column.path) < 3
+    return ("sys", "sys", *column.path[1:]) if unnamed and mixed else column.path
 
 
 def _refuse_last_digits(value: str, error: str) -> None:

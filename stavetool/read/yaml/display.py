@@ -9,6 +9,8 @@ AXIS_KEYS = ("label", "range", "log")
 
 
 def read_display(reader: Reader, node: Node | None) -> Display:
+    if node is None:
+        return Display()
     fields = reader.fields(node, "plot", KEYS)
     names = reader.entries(fields.get("methods"), "methods")
     methods = {method: text for method, (_, given) in names.items() if (text := reader.text(given))}

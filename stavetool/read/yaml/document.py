@@ -186,7 +186,7 @@ def _check_totals(rows: Rows, table: Table) -> None:
         plus, minus = table.errors()
         smaller = np.minimum(plus, minus)
         doubtful = ~(smaller > 1e-14 * abs(table.values)) | np.isinf(plus + minus)
-    for row in np.flatnonzero(doubtful).tolist():
+    for row in doubtful.nonzero()[0].tolist():
         label, exact = rows.label(row), rows.exact_values[row]
         if not plus[row] and not minus[row]:
             rows.error(row, f"{label} has no uncertainty; give it stat, sys or error above 0")

@@ -19,6 +19,7 @@ from stavetool.table import MAX_R, Floats, Indices
 KEYS: tuple[str, ...] = ("value", "stat", "sys", "error", "r", "group", "name", "note", "quantity", "exclude")
 KEYS += (*positions.KEYS, "measures", "theory", "slopes", "k", "dof", "variance")
 UNNAMED_SOURCES = ("stat", "sys", "error")
+_PLAIN_KEYS = {"name", "value", *UNNAMED_SOURCES}
 _KNOWN = dict.fromkeys(KEYS)
 _SIDES = (
     ("up", "down"),
@@ -83,7 +84,10 @@ class Rows:
         for row, node in enumerate(nodes, start):
             before = len(reader.problems)
             self._read(row, node, r, group)
-            if node in reader.incomplete or any(p.severity == "error" for p in reader.problems[before:]):
+            reported = len(reader.problems) > before
+            if node in reader.incomplete or (
+                reported and any(p.severity == "error" for p in reader.problems[before:])
+            ):
                 self.faulty.add(row)
         for name, (rows, sizes, cells) in self._typed_sizes.items():
             self.uses[name].add(np.array(rows), np.array(list(zip(*sizes, strict=True)), float), cells)
@@ -114,14 +118,10 @@ class Rows:
         self.exact_values.append(value := self._value(row, get("value")))
         self.values.append(math.nan if value is None else float(value))
         self.names.append(reader.text(get("name")))
-        self.groups.append(reader.text(get("group")) or group)
-        self.notes.append(reader.text(get("note")))
-        self.quantities.append(reader.text(get("quantity")))
-        own_r = self._r(fields) if "r" in fields or "dof" in fields else None
-        self.r.append(r if own_r is None else own_r)
-        self.excluded.append(reader.flag(get("exclude")))
-        self.positions.read(reader, row, fields)
-        self._prediction(row, fields)
+        if fields.keys() <= _PLAIN_KEYS:  # as nearly every row of a long file is
+            self._add_labels(group, "", "", r, False)
+        else:
+            self._read_rarer_keys(row, fields, r, group)
         for source in UNNAMED_SOURCES:
             if source in fields:
                 given = fields[source]
@@ -134,6 +134,23 @@ class Rows:
                 reader.error(fields["variance"], "variance is the square of error; keep one of the two")
             elif (error := reader.parsed(fields["variance"], _root)) is not None:
                 self._use(row, "error", Shifts(error, -error), fields["variance"])
+
+    def _add_labels(self, group: str, note: str, quantity: str, r: float, excluded: bool) -> None:
+        self.groups.append(group)
+        self.notes.append(note)
+        self.quantities.append(quantity)
+        self.r.append(r)
+        self.excluded.append(excluded)
+
+    def _read_rarer_keys(self, row: int, fields: dict[str, Node], r: float, group: str) -> None:
+        reader, get = self.reader, fields.get
+        own_group, note, quantity = (reader.text(get(key)) for key in ("group", "note", "quantity"))
+        own_r = self._r(fields) if "r" in fields or "dof" in fields else None
+        self._add_labels(
+            own_group or group, note, quantity, r if own_r is None else own_r, reader.flag(get("exclude"))
+        )
+        self.positions.read(reader, row, fields)
+        self._prediction(row, fields)
 
     def _coverage_factor(self, fields: dict[str, Node]) -> float:
         for key in ("value", *UNNAMED_SOURCES):

@@ -53,13 +53,17 @@ class _Builder:
         kept = np.logical_or(uses.sizes[UP], uses.sizes[DOWN])
         for fitted in self.groups.fitted.get(name, ()):
             kept |= np.isin(uses.rows, fitted.rows)  # even with no shift, the fit has constrained it
-        affected, sizes = uses.rows[kept], uses.sizes[:, kept]
+        affected, sizes = uses.rows[kept], uses.sizes.compress(kept, 1)
         pieces = self._pieces(self.top, name, affected)
         if not len(affected):
             return None
         said = [(part, d) for part, file in self.files.items() if (d := file.of(name))]
         stated = self._whole(name, affected, pieces, said)
-        if stated.assumption == "none" and name not in self.linked and np.signbit(sizes[UP]).any():
+        if (
+            stated.assumption == "none"
+            and name not in self.linked
+            and np.count_nonzero(np.signbit(sizes[UP]))
+        ):
             # `correlation: 0` keeps its signs, ready for the day when the number changes.
             reversed_ = np.signbit(sizes[UP]) & (sizes[SIGNED] == 0)
             for row in affected[reversed_ & (sizes[DOWN] > 0)].tolist() if stated.signless else ():
