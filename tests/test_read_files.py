@@ -159,7 +159,7 @@ measurements: [{value: 100, stat: 2%, sys: {a: +1 -3}}, {value: 50, stat: 1%, sy
 
 def test_a_row_of_units_gives_the_unit_and_the_percentages():
     sheet = read("name,value,stat,sys\nunits,km/s/Mpc,km/s/Mpc,%\nA,70,1,2\n")
-    assert (sheet.unit, plain(sheet.rows[0])["sys"]) == ("km/s/Mpc", {"sys": "2%"})
+    assert (sheet.unit, plain(sheet.rows[0])["sys"]) == ("km/s/Mpc", "2%")
 
 
 def test_the_columns_of_fits():

@@ -100,13 +100,21 @@ class Cutter:
     ) -> None:
         """`moments` are the variances and skews."""
         uncertain = (r > SMALLEST_R) & (moments[0] > 0)
-        self.known[:, rows] += np.where(uncertain, 0, moments)
-        if count := int(uncertain.sum()):
+        count = int(np.count_nonzero(uncertain))
+        self.known[:, rows] += np.where(uncertain, 0, moments) if count else moments
+        if count:
             parts = self.new_parts(origin, r[uncertain].tolist()) if part is None else np.full(count, part)
             self.own.append(OwnErrors(rows[uncertain], moments[0, uncertain], moments[1, uncertain], parts))
 
     def add_source(self, source: Source) -> None:
-        _SourceCutter(self, source).cut()
+        alone = source.assumption == "none" and not source.blocks and not source.common_scale
+        up, down = self.table.shifts(source)
+        if alone and np.count_nonzero(up) > 1 and not np.count_nonzero(up + down):  # as most errors are
+            moments = np.zeros((2, len(up)))
+            moments[0] = (up / self.total[source.rows]) ** 2
+            self.add_own(source.name, source.rows, moments, source.r)
+        else:
+            _SourceCutter(self, source).cut()
 
     def add_idle(self, fit: PostFit, names: list[str]) -> None:
         """A fit's nuisance parameters that shift no row. They may still be correlated with some that do."""

@@ -118,7 +118,9 @@ class _Rounding:
         table, self.entries = cutter.table, np.zeros((len(rows), len(rows)))
         self.sizes, self.totals = np.zeros((2, len(rows)))  # squared and summed; and of each row's total
         inside, used = np.isin(np.arange(len(table)), rows), 0
-        of_values = half_digits(table.values[rows]) / np.maximum(np.abs(table.values[rows]), cutter.total[rows])
+        of_values = half_digits(table.values[rows]) / np.maximum(
+            np.abs(table.values[rows]), cutter.total[rows]
+        )
         for source in table.sources:
             if not (own := inside[source.rows]).any():
                 continue
