@@ -80,6 +80,10 @@ def test_a_batch_settles_most_experiments_of_a_plain_average(method):
     assert compare(pseudo(stavetool.load(INPUTS / "five.yaml")), method, ASYMPTOTIC, 20) > 0.8
 
 
+def test_a_large_r_can_hide_a_second_minimum_among_shared_errors():
+    assert compare(pseudo(stavetool.load(INPUTS / "groups.yaml").with_r(1)), "gvm", ASYMPTOTIC, 120) < 0.5
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -9,7 +9,7 @@ from running import INPUTS, records, stave
 from scipy import optimize, stats
 
 from stavetool import Constraint, Parameter, Prior, Table, analyse, combine, notation, with_model
-from stavetool.studies.scan import correlation_knob
+from stavetool.studies.knobs import correlation_knob
 from stavetool.table import Reference
 
 X = np.arange(6.0)

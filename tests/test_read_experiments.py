@@ -7,7 +7,7 @@ from running import write
 from stavetool.blocks import dense
 from stavetool.errors import InputError
 from stavetool.read import load, read_documents
-from stavetool.studies.scan import between_groups_knob
+from stavetool.studies.knobs import between_groups_knob
 
 ROWS = "measurements:\n" + "".join(
     f"  - {{name: {group}{n}, group: {group}, value: {n}, stat: 1, sys: {{s: 0.5}}}}\n"

@@ -5,6 +5,7 @@ import math
 
 import pytest
 from click.testing import CliRunner
+from running import ROOT
 
 import stavetool
 from stavetool.cli.group import stave
@@ -17,6 +18,7 @@ measurements:
   - {name: B, value: 13, stat: 0.4, sys: {scale: 0.8, own: 0.5}, group: G}
   - {name: C, value: 11, stat: 0.5, sys: {scale: 1.2, own: 0.3}, group: H}
 """
+EXPERIMENTS = ROOT / "tests" / "cases" / "experiments"
 PLAIN = SHARED % ("full", 0)
 
 
@@ -129,3 +131,43 @@ def test_files_and_processes(scan, tmp_path):
 )
 def test_refusals(scan, options, cause):
     assert cause in scan(PLAIN, options, status=2)
+
+
+GLOBAL = """
+derived: {ratio: a/b}
+relations: [a + b + c = 1]
+measurements:
+  - {name: A, quantity: a, value: 0.52, error: %s}
+  - {name: B, quantity: b, value: 0.31, error: 0.01}
+  - {name: C, measures: c/a, value: 0.41, error: 0.02}
+  - {name: D, quantity: c, value: 0.2, error: 0.02}
+"""
+
+
+def test_every_method_scans_a_global_fit_with_its_derived_quantities(scan, table_from):
+    rows = points(scan(GLOBAL % 0.01, "--error A --range 0.03 -m all --format json"))
+    results = {
+        method: stavetool.combine(table_from(GLOBAL % 0.03), method)
+        for method in ("chi2", "pdg", "gvm", "gmm", "random", "bayes")
+    }
+    assert [(row["method"], row["parameter"]) for row in rows] == [
+        (method, name) for method in results for name in ("a", "b", "c", "ratio")
+    ]
+    for row in rows:
+        estimate = results[row["method"]].parameters[row["parameter"]]
+        # A sampler's draws can differ through rounding.
+        allowed = estimate.error * (0.1 if row["method"] == "bayes" else 1e-3)
+        assert [row["value"], row["plus"]] == pytest.approx([estimate.value, estimate.plus], abs=allowed)
+
+
+def test_a_scan_of_postfit_inputs_ends_at_the_files_own_result(scan):
+    text = (EXPERIMENTS / "postfit.yaml").read_text(encoding="utf-8")
+    apart, shared = points(scan(text, "--correlation jes --between-groups --range 0,1 -m chi2 --format json"))
+    assert [shared["value"], shared["plus"]] == pytest.approx([172.5666, 0.3289], abs=5e-4)
+    assert abs(apart["value"] - shared["value"]) > 1e-3
+
+
+def test_one_error_of_a_normalised_spectrum_is_not_scanned(scan):
+    text = (EXPERIMENTS / "normalised-rounded.yaml").read_text(encoding="utf-8")
+    assert "normalised spectrum" in scan(text, "--error A1 -m chi2", status=2)
+    assert len(points(scan(text, "--error A1 --exclude A0 --steps 2 -m chi2 --format json"))) == 6

@@ -16,7 +16,8 @@ from stavetool.errors import InputError
 from stavetool.options import PARSERS, parse_r
 from stavetool.plot import save_scan
 from stavetool.report import render_study
-from stavetool.studies.scan import between_groups_knob, correlation_knob, error_knob, r_knob, scan
+from stavetool.studies.knobs import between_groups_knob, correlation_knob, error_knob, r_knob
+from stavetool.studies.scan import scan
 
 STEPS = 11
 MOST_STEPS = 1_000

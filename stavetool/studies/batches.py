@@ -28,6 +28,8 @@ from stavetool.table import Flags, Floats
 SCATTER = 5.0  # in sigmas: how far from the truth a pseudo-experiment's fit may land
 MOST_DISTORTION = 3.0  # an end that far out may be so many times nearer or farther than a Gaussian's
 SAME_MINIMUM = 0.05  # in errors
+# From this ν on (r up to 0.35), a stretch costs too much for a second minimum to hide behind a convex first.
+LEAST_MILD_NU = 4.0
 RIVAL = 2.0  # times the threshold, and as much again: a minimum below that may add a piece
 
 
@@ -211,7 +213,8 @@ class Batch:
         if self.model.size == 1 and parts.exact and self.model.rows <= ROW_STARTS:
             single = convex | _without_rivals(fits, ~convex, RIVAL * (rise + 1))
         else:
-            single = convex | (np.maximum(best.inflation.max(1), found.inflation) < 1)
+            mild = bool((parts.covariance.nu >= LEAST_MILD_NU).all())
+            single = convex | (mild & (np.maximum(best.inflation.max(1), found.inflation) < 1))
         return self._outward(fits, found.ends, statistics, settled & found.found & single)
 
 
