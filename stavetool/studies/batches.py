@@ -17,6 +17,7 @@ from stavetool.fit.search import ROW_STARTS, search
 from stavetool.likelihood.distributions import chi2_log_tail
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import norms
+from stavetool.mixture.ladder import penalties
 from stavetool.model.model import Model
 from stavetool.model.nodes import constant_as_quantity, linked_parts, nodes
 from stavetool.options import Options
@@ -182,9 +183,8 @@ class Batch:
 
     def _gmm(self) -> Outcomes:
         """Where no mixture can gain what the criterion asks of a second component, it is χ²'s result."""
-        table, criterion = self.data.table, self.options.criterion
-        costs = {"aic": 4.0, "bic": 2 * math.log(len(table))}
-        cost = max(costs.values()) if criterion == "both" else costs[criterion]
+        table = self.data.table
+        cost = 2 * max(penalties(self.options, len(table)).values())  # of its mean and its weight
         values, weights = self.sample.misses * self.model.errors, 1 / (self._quoted * self.model.errors**2)
         single = self._gaussian.settled & (largest_gain(values, weights, cost) < cost)
         if any(table.groups):  # a group that stays together is like one measurement
