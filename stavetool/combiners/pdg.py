@@ -12,7 +12,7 @@ from stavetool.combiners.protocol import Combiner, Sharing
 from stavetool.combiners.workspace import Workspace
 from stavetool.fit.intervals import Pieces, constant, intervals
 from stavetool.fit.linearisation import Linearisation
-from stavetool.fit.search import Fit
+from stavetool.fit.search import Fit, search
 from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.distributions import goodness
 from stavetool.likelihood.objective import Likelihood
