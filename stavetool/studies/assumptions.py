@@ -43,6 +43,11 @@ def _errors(table: Table) -> Iterator[str]:
             f"{fit.group} is the outcome of a fit with {listed(fit.sources or ['no nuisance parameter'])}. "
             "Its likelihood is taken as Gaussian, and each prior of 0 ± 1 is counted once."
         )
+    if count := len(decompose(table).nulls):
+        yield (
+            f"The covariance has {counted(count, 'null direction')}, as that of a normalised spectrum does: "
+            "each is taken as exact, and is left out of χ²."
+        )
     if indefinite := decompose(table).cutter.indefinite:
         yield (
             f"The correlations of {listed(indefinite)} have negative eigenvalues "

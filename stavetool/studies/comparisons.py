@@ -19,7 +19,7 @@ from stavetool.model.predictors import predictor_of
 from stavetool.options import Options
 from stavetool.results import LEAST_SQUARES, Column, Estimate, Listing, Result
 from stavetool.studies.linear_fit import LEFT_OUT
-from stavetool.studies.residuals import Residuals, covariances_with
+from stavetool.studies.residuals import Residuals, covariances_with, true_variances
 from stavetool.studies.wording import listed
 from stavetool.table import Floats, Indices, Table
 
@@ -112,10 +112,11 @@ class Rows:
             @ (found.jacobian[0, :count] * (fit.model.unit / wider.unit)[:, None])
         )
         added = np.zeros(wider.rows) if extra is None else extra
-        variances = (wider.covariance.diagonal + added)[new]
+        variances = (true_variances(wider) + added)[new]
         plain = variances + norms(levers[:, new].T) ** 2
         if not wider.covariance.panels:
             return -residuals[new] / np.sqrt(plain), np.sqrt(plain) / np.abs(slopes) * wider.errors[new]
+        variances = (wider.covariance.diagonal + added)[new]
         shared = covariances_with(wider.covariance, new)
         shared[:, new], added = 0, np.where(np.isin(np.arange(wider.rows), new), LEFT_OUT, added)
         given = wider.covariance.inverse(extra=added).solve(shared[None])[0]
@@ -152,7 +153,7 @@ class Rows:
         table, errors = self.table, self._laid_out(self.fit.difference_errors, self._outside[1])
         figures = zip(
             table.distinct_labels,
-            (table.values - self.fitted).tolist(),
+            (self._laid_out(self.fit.model.values, table.values[self.excluded]) - self.fitted).tolist(),
             (COVERAGE_FACTOR * errors).tolist(),
             strict=True,
         )

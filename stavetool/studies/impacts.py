@@ -30,6 +30,26 @@ def _variance(fit: Residuals, source: Source, moves: Floats) -> Floats:
     return np.asarray(variance)
 
 
+def _postfit_shares(fit: Residuals, errors: Floats) -> dict[str, Floats]:
+    """Each source's from its prior. What the experiments' own data knew of it is statistical."""
+    nuisances, shares = fit.local.nuisances(), dict[str, Floats]()
+    names = list(nuisances)
+    impacts = (
+        np.array([list(each.impacts.values()) for each in nuisances.values()]).reshape(-1, len(errors))
+        / errors
+    )
+    for effects, impact in zip(fit.model.nuisances.named, impacts, strict=False):
+        shares[effects.source.name] = shares.get(effects.source.name, 0) + impact**2
+    correlation = np.eye(len(names))
+    for first, second, rho in fit.table.source_correlations:
+        if first in names and second in names:
+            pair = [names.index(first), names.index(second)]
+            correlation[pair, pair[::-1]] = rho
+    if np.triu(correlation, 1).any():
+        shares[LINKS] = (impacts * (np.linalg.pinv(correlation, hermitian=True) @ impacts - impacts)).sum(0)
+    return shares
+
+
 def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
     """Each quantity's error, and the shares of its variance. They are symmetrised, so have no side."""
     model, table, symmetrised = fit.model, fit.table, fit.model.symmetrised
@@ -42,13 +62,17 @@ def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
         variances = (model.covariance.diagonal + fit.extra) * (1 - fit.local.y_shares)
         further[IN_X] = norms(fit.responses * np.sqrt(variances))
     errors = norms(np.transpose([errors, *further.values()])) if further else errors
-    unit = np.where(errors > 0, errors, 1)
+    unit: Floats = np.where(errors > 0, errors, 1)
     moves = np.ascontiguousarray(moves.T / unit)
     shares: dict[str, Floats] = {source.name: _variance(fit, source, moves) for source in table.sources}
     shares |= {f"constraint on {name}": moves[row] ** 2 for name, row in fit.controls.items()}
-    shares |= {name: np.asarray(error / unit, dtype=float) ** 2 for name, error in further.items()}
-    if table.source_correlations:
-        shares[LINKS] = (errors > 0) - sum(shares.values())
+    for name, error in further.items():
+        shares[name] = np.asarray((error / unit) ** 2, dtype=np.float64)
+    if table.postfits:
+        shares |= _postfit_shares(fit, unit)
+        shares["stat"] = shares.get("stat", 0) + (errors > 0) - sum(shares.values())
+    elif table.source_correlations:
+        shares[LINKS] = np.asarray((errors > 0) - sum(shares.values()), dtype=np.float64)
     return errors, shares
 
 

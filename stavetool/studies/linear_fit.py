@@ -16,10 +16,16 @@ class LinearFit:
     """Least squares for `misfit` along `levers` (direction, row), which are orthonormal in the whole fit."""
 
     def __init__(
-        self, precision: Precision, scales: Floats | None, extra: Floats, misfit: Floats, levers: Floats
+        self,
+        precision: Precision,
+        scales: Floats | None,
+        extra: Floats,
+        misfit: Floats,
+        levers: Floats,
+        nulls: Floats,
     ) -> None:
         self.precision, self.scales, self.extra = precision, scales, extra
-        self.misfit, self.levers = misfit, levers
+        self.misfit, self.levers, self.nulls = misfit, levers, nulls
         solved = precision.solve(np.vstack([misfit, levers])[None])[0]
         values, vectors = np.linalg.eigh(solved[1:] @ levers.T)
         seen = values > UNSEEN
@@ -29,7 +35,8 @@ class LinearFit:
         self.shift = root @ along  # from the whole fit, in its errors
         self.forces = solved[0] - along @ self._solved_levers  # C⁻¹ times the new residuals
         self.chi2 = float((misfit - self.shift @ levers) @ self.forces)
-        self.dof = int((extra < LEFT_OUT).sum() - seen.sum())
+        kept = extra < LEFT_OUT
+        self.dof = int(kept.sum() - seen.sum() - (norms(nulls[:, ~kept]) < UNSEEN).sum())
 
     @property
     def cost(self) -> float:
@@ -43,7 +50,7 @@ class LinearFit:
         extra = self.extra.copy()
         extra[rows] = LEFT_OUT
         precision = self.precision.covariance.inverse(self.scales, extra)
-        return LinearFit(precision, self.scales, extra, self.misfit, self.levers)
+        return LinearFit(precision, self.scales, extra, self.misfit, self.levers, self.nulls)
 
     def fall_along(self, design: Floats) -> tuple[float, int]:
         """The fall in χ² when the fitted values may also move in these directions, and how many are new."""

@@ -9,6 +9,7 @@ from stavetool.fit.search import Fit
 from stavetool.likelihood.distributions import goodness
 from stavetool.likelihood.points import norms
 from stavetool.model.covariance import Covariance
+from stavetool.model.model import Model
 from stavetool.results import LEAST_SQUARES
 from stavetool.studies.linear_fit import LinearFit
 from stavetool.table import Floats, Indices
@@ -20,6 +21,15 @@ ON_CURVE = 1e-6  # in errors: a residual too small to divide by
 def covariances_with(covariance: Covariance, rows: Indices) -> Floats:
     """These rows of the matrix."""
     return covariance.spread(covariance.project(np.equal.outer(rows, np.arange(len(covariance))) * 1.0))
+
+
+def true_variances(model: Model) -> Floats:
+    """The covariance's diagonal, without the huge variance that stands for a null direction."""
+    covariance, nulls = model.covariance, model.nulls
+    if not len(nulls):
+        return covariance.diagonal
+    along = covariance.project(nulls)
+    return np.asarray(covariance.diagonal - (nulls * (along @ along.T @ nulls)).sum(0))
 
 
 class Residuals:
@@ -45,13 +55,15 @@ class Residuals:
     def exact(self) -> bool:
         """Whether the linearised fit, with or without some of its rows, is the fit itself."""
         model, table = self.model, self.table
-        plain = model.dof == model.rows - model.size + len(table.relations) and not self.fit.likelihood.parts
+        plain = not (len(model.nulls) or table.postfits or self.fit.likelihood.parts)
         return model.linear and plain and not model.bounded and not any(s.follows_fit for s in table.sources)
 
     @cached_property
     def linear(self) -> LinearFit:
         scales = self.fit.likelihood.scales(self.fit.best.inflation)
-        return LinearFit(self.precision, scales, self.extra, self.misfit, self.loose @ self.levers)
+        return LinearFit(
+            self.precision, scales, self.extra, self.misfit, self.loose @ self.levers, self.model.nulls
+        )
 
     @cached_property
     def fitted(self) -> Floats:
@@ -75,7 +87,7 @@ class Residuals:
     @cached_property
     def _variances(self) -> tuple[Floats, Floats]:
         """Each measurement's: that of its residual, and what the explicit nuisance parameters add."""
-        model, own = self.model, (self.model.covariance.diagonal + self.extra)[: self.rows]
+        model, own = self.model, (true_variances(self.model) + self.extra)[: self.rows]
         if not (explicit := model.slopes.shape[1]):
             return own, 0 * own
         shifts = self.local.jacobian[model.size - explicit :, : self.rows]
@@ -94,7 +106,7 @@ class Residuals:
         if self.fit.likelihood.working:  # the error that applies at this distance, and not the slope there
             u, misfit = self.theta[model.size - model.slopes.shape[1] :], self.misfit[: self.rows]
             shifts = np.maximum(u, 0) @ model.slopes[0] + np.minimum(u, 0) @ model.slopes[1]
-            distances = (self.table.values - self.fitted) / model.errors - shifts[: self.rows]
+            distances = (self.model.values - self.fitted) / model.errors - shifts[: self.rows]
             ratios = np.divide(distances, misfit, out=1 / self._slopes, where=np.abs(misfit) > ON_CURVE)
             own, shared = own * ratios**2, shared / self._slopes**2
         left = np.where(1 - self.leverages > NO_FREEDOM, 1 - self.leverages, np.nan)
@@ -104,7 +116,7 @@ class Residuals:
     def pulls(self) -> Floats:
         if self.model.gaussian:  # the residuals have kept digits that y − f would lose
             return np.asarray(self.misfit[: self.rows] * self.model.errors / self.difference_errors)
-        return np.asarray((self.table.values - self.fitted) / self.difference_errors)
+        return np.asarray((self.model.values - self.fitted) / self.difference_errors)
 
     @cached_property
     def chi2_drops(self) -> Floats:
@@ -128,7 +140,8 @@ class Residuals:
         covariance = self.model.symmetrised.covariance
         if not covariance.panels:
             return np.eye(len(rows))
-        effects = covariance.project(np.equal.outer(rows, np.arange(len(covariance))).astype(float))
+        nulls = self.model.symmetrised.nulls
+        effects = covariance.project(np.equal.outer(rows, np.arange(len(covariance))) - nulls.T[rows] @ nulls)
         effects /= norms(effects)[:, None]
         return np.clip(effects @ effects.T, -1, 1)
 

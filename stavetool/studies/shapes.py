@@ -74,7 +74,7 @@ def _pulls(result: Result, fit: Residuals) -> Floats:
         owner[component.members] = index
     with np.errstate(all="ignore"):
         curves = model.predictor.values(model.outward(inference.means) if result.components else values)
-    return np.asarray((fit.table.values - curves[owner, np.arange(fit.rows)]) / fit.difference_errors)
+    return np.asarray((fit.model.values - curves[owner, np.arange(fit.rows)]) / fit.difference_errors)
 
 
 def shapes(table: Table, result: Result, pair: tuple[int, int] | None, fit: Residuals | None) -> Shapes:

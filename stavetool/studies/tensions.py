@@ -246,7 +246,7 @@ def between_groups(fit: Residuals, most: int) -> GroupTest | None:
     # The groups are compared with each other, so control measurements and bounds have no say.
     design = np.vstack([fit.own_values(np.arange(fit.rows)), fit.local.jacobian[model.count :]])
     design /= np.maximum(norms(design), 1e-300)[:, None]
-    common = LinearFit(fit.precision, fit.linear.scales, fit.extra, fit.misfit, design)
+    common = LinearFit(fit.precision, fit.linear.scales, fit.extra, fit.misfit, design, model.nulls)
     fall, dof = common.fall_along(np.vstack([fit.own_values(rows) for rows in groups.values()]))
     return GroupTest(goodness(fall, dof), model.linear) if dof else None
 
