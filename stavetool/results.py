@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stavetool.notebook import Picture
 
 LEAST_SQUARES = "chi2"  # the method whose fit an analysis's pulls, weights and impacts explain
+SOURCE_LINKS = "correlations between sources"  # their row in the listing `impacts`
 
 
 def plain(item: Any) -> Any:

@@ -10,7 +10,7 @@ from stavetool import notation
 from stavetool.plot.labels import data_unit, leading, method_name, unit_of
 from stavetool.plot.lineup import published_places
 from stavetool.report.document import INDENT, Field, Grid, View, titled
-from stavetool.results import Analysis, Column, Estimate, Listing
+from stavetool.results import SOURCE_LINKS, Analysis, Column, Estimate, Listing
 from stavetool.table import AVERAGE, Floats, Source, Table
 
 MOST_MEASUREMENTS = 24  # with more columns than these, only the combined ones are worth reading
@@ -94,7 +94,8 @@ def _lines(table: Table, further: list[str]) -> Iterator[_Line]:
         yield from [_Line("constraints", "", [], constraints)] if constraints else []
         yield from (_Line(name, "", [], [name]) for name in further if name not in constraints)
     if len(named) > 1:
-        yield line("total sys", named, is_sum=True)
+        links = [name for name in further if name == SOURCE_LINKS]
+        yield _Line("total sys", "", named, [*(source.name for source in named), *links], True)
     yield _Line("total", "", list(table.sources), [*(s.name for s in table.sources), *further], True)
 
 

@@ -6,11 +6,11 @@ from stavetool.likelihood.points import norms
 from stavetool.model.effects import source_sizes
 from stavetool.notation import level_text
 from stavetool.options import Options
-from stavetool.results import Column, Listing
+from stavetool.results import SOURCE_LINKS, Column, Listing
 from stavetool.studies.residuals import Residuals
 from stavetool.table import Floats, Source
 
-IN_X, SCATTER, LINKS = "errors in x", "scatter τ", "correlations between sources"
+IN_X, SCATTER = "errors in x", "scatter τ"
 _PARAMETER = Column("parameter", "parameter", "text")
 
 
@@ -46,7 +46,9 @@ def _postfit_shares(fit: Residuals, errors: Floats) -> dict[str, Floats]:
             pair = [names.index(first), names.index(second)]
             correlation[pair, pair[::-1]] = rho
     if np.triu(correlation, 1).any():
-        shares[LINKS] = (impacts * (np.linalg.pinv(correlation, hermitian=True) @ impacts - impacts)).sum(0)
+        shares[SOURCE_LINKS] = (
+            impacts * (np.linalg.pinv(correlation, hermitian=True) @ impacts - impacts)
+        ).sum(0)
     return shares
 
 
@@ -72,7 +74,7 @@ def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
         shares |= _postfit_shares(fit, unit)
         shares["stat"] = shares.get("stat", 0) + (errors > 0) - sum(shares.values())
     elif table.source_correlations:
-        shares[LINKS] = np.asarray((errors > 0) - sum(shares.values()), dtype=np.float64)
+        shares[SOURCE_LINKS] = np.asarray((errors > 0) - sum(shares.values()), dtype=np.float64)
     return errors, shares
 
 

@@ -1,7 +1,5 @@
 """A linearised fit that can be repeated without some rows, or with more freedom, for one solve each."""
 
-from functools import cached_property
-
 import numpy as np
 
 from stavetool.likelihood.points import norms
@@ -63,20 +61,16 @@ class LinearFit:
         new = values > UNSEEN * whole.diagonal().max()
         return float(((vectors.T @ design @ self.forces)[new] ** 2 / values[new]).sum()), int(new.sum())
 
-    @cached_property
-    def _effects(self) -> Floats:
-        """The fitted value of each independent effect, over its variance."""
-        return np.asarray(self.precision.covariance.project(self.forces[None])[0])
-
     def row_shares(self, measurements: int, penalties: Floats | None = None) -> Floats:
         """Each measurement's share of χ², with the `penalties` of gvm's parts. They add up to the whole.
 
         A term that is not one row's own, that of a shared effect or of a control measurement, is divided
         among the rows that pull it away from 0, in proportion to their pull.
         """
-        covariance, forces = self.precision.covariance, self.forces
+        covariance, forces = self.precision.covariance, self.precision.solve(self.misfit[None, None])[0, 0]
+        effects = covariance.project(forces[None])[0]  # each one's fitted value over its variance
         scales = np.ones((1, len(covariance.nu))) if self.scales is None else self.scales
-        terms = covariance.per_effect(scales)[0] * self._effects**2
+        terms = covariance.per_effect(scales)[0] * effects**2
         if penalties is not None:
             totals = np.append(covariance.by_part(terms[None])[0], 1)
             terms *= (1 + np.append(penalties, 0) / np.maximum(totals, 1e-300))[covariance.effect_parts]
@@ -85,7 +79,7 @@ class LinearFit:
         shares += np.bincount(covariance.own_rows, terms[:start], len(shares))
         for panel in covariance.panels:
             chosen, shape = slice(start, start + panel.parts.size), (len(panel.rows), 1, -1)
-            pulls = panel.columns * forces[panel.rows][:, :, None] * self._effects[chosen].reshape(shape)
+            pulls = panel.columns * forces[panel.rows][:, :, None] * effects[chosen].reshape(shape)
             shares[panel.rows] += np.vecdot(_proportions(pulls, 1), terms[chosen].reshape(shape))
             start += panel.parts.size
         own, others = shares[:measurements], shares[measurements:]
