@@ -53,6 +53,7 @@ class Options:
     tau: str = "reml"
     exclude: tuple[str, ...] = ()
     predict: tuple[float, ...] = ()
+    brief: bool = False  # a study reads only the estimates, components and p-value, so skip the rest
     progress: Progress = field(default=_no_progress, compare=False, repr=False)
 
     @property

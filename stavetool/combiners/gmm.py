@@ -101,6 +101,8 @@ def combine(work: Workspace) -> Result:
         notes = list(split_notes(description, result, split_test()[1]))
     else:
         result, notes = replace(chi2_result(work), details={"tolerance": 1.0}), []
+    if work.options.brief:
+        return replace(result, details={"k": k}, remark=_remark(counts))
     if capped := [part.ladder.k for part in parts if part.ladder.capped]:
         notes.append(
             f"K was not raised beyond {capped[0]}: the values spread continuously, which -m random describes "

@@ -11,10 +11,10 @@ from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.distributions import SMALLEST_P
 from stavetool.likelihood.objective import Likelihood
 from stavetool.mixture.fitters import ByGroup, ByMeasurement, Fitter
-from stavetool.mixture.ladder import CLOSE_CALL, Ladder, penalties
+from stavetool.mixture.ladder import Ladder, penalties
 from stavetool.mixture.parts import part_of, unrelated_parts
 from stavetool.mixture.space import MixtureSpace
-from stavetool.mixture.split_toys import SplitTest
+from stavetool.mixture.split_toys import ENOUGH_TOYS, SplitTest
 from stavetool.model.model import Model
 from stavetool.table import Floats, Indices
 
@@ -89,10 +89,9 @@ def _by_measurement(work: Workspace, space: MixtureSpace | None = None) -> list[
     return parts
 
 
-def _merit(parts: list[Part], penalty: float, least: int = 1) -> float:
-    """What their choices gain by the criterion, if each takes at least so many components."""
-    ladders = (part.ladder for part in parts)
-    return sum(each.gain(min(max(each.k, least), len(each.mixtures)), penalty) for each in ladders)
+def _merit(parts: list[Part], penalty: float) -> float:
+    """What their choices gain by the criterion."""
+    return sum(part.ladder.gain(part.ladder.k, penalty) for part in parts)
 
 
 def _linked(work: Workspace) -> list[Part]:
@@ -125,23 +124,20 @@ def _linked(work: Workspace) -> list[Part]:
         single = [Part(single[0].rows, single[0].parameters, single[0].ladder, (fitter, *others))]
     merit = _merit(single, fitter.penalty)
     short = bool(options.components) and all(part.ladder.k < (options.components or 0) for part in single)
-    # A second component costs at least its weight, and unless constraints hold it, a parameter.
-    least_price = fitter.penalty * (1 if len(space.controls) else 2)
-    if not (short or options.components) and fitter.most_gain() - least_price < merit - CLOSE_CALL * (
-        merit == 0
-    ):
+    if not options.components and fitter.most_gain(space.single) - fitter.least_price < merit:
         return single
     whole = grouped(*others)
     lead = _merit(whole, fitter.penalty) - merit
     if whole[0].ladder.k == 1 and all(part.ladder.k == 1 for part in single):  # the nearer to a split
-        lead = _merit(whole, fitter.penalty, 2) - _merit(single, fitter.penalty, 2) if others else 0
-        lead *= whole[0].ladder.gain(2) > NO_GAIN
+        rivals = [part.ladder.gain(2, fitter.penalty) for part in single if len(part.ladder.mixtures) > 1]
+        lead = whole[0].ladder.gain(2, fitter.penalty) - max(rivals, default=-math.inf)
+        lead = lead if whole[0].ladder.gain(2) > NO_GAIN else 0
     return whole if short or lead > NO_GAIN else single
 
 
 def mixtures_of(work: Workspace) -> list[Part]:
     options = work.options
-    if options.membership == "measurement" or not any(work.table.groups):
+    if options.components == 1 or options.membership == "measurement" or not any(work.table.groups):
         parts = _by_measurement(work)
     else:
         parts = [
@@ -159,25 +155,28 @@ def mixtures_of(work: Workspace) -> list[Part]:
 
 def split_significance(parts: list[Part], work: Workspace) -> tuple[float, bool]:
     """ln of the chance that consistent data split as well, in any part; and whether it is extrapolated."""
-    tests, seen = [], []
+    tests, seen, options = [], [], work.options
     for part in parts:
-        ladder = part.ladder
-        if len(ladder.mixtures) < 2:
+        ladder, fitters = part.ladder, [each for each in part.fitters if each.supported() > 1]
+        if not fitters:
             continue
-        single, extra = ladder.space.single.free, ladder.mixtures[1].free - ladder.mixtures[0].free
-        chosen = next(each for each in part.fitters if each.membership == part.membership)
+        single = ladder.space.single.free
+        extra = ladder.mixtures[1].free - single if len(ladder.mixtures) > 1 else single + 1
+        chosen = next((each for each in fitters if each.membership == part.membership), None)
         by_rows = extra if part.membership == "measurement" else single + 1
-        tests.append(test := SplitTest(list(part.fitters), chosen if ladder.k > 1 else None, by_rows))
-        if ladder.gain(2) > NO_GAIN:
-            level, full = test.observed(), ladder.gain(2, ladder.fitter.penalty)
-            level = full if ladder.k > 1 and not abs(full - level) < SHORTFALL else level
-            seen.append((level, ladder.fitter.penalty * extra, max(round(extra), 1)))
-    if not seen:
+        tests.append(test := SplitTest(fitters, chosen if ladder.k > 1 else None, by_rows))
+        price, level = ladder.fitter.penalty * extra, ladder.gain(2, ladder.fitter.penalty)
+        if ladder.k == 1 or not options.brief:
+            short = test.observed()
+            level = short if ladder.k == 1 or abs(level - short) < SHORTFALL else level
+        seen.append((level, price, max(round(extra), 1)))
+    level, price, dof = max(seen, default=(0.0, 0.0, 1))
+    if all(each[0] + each[1] < NO_GAIN for each in seen):
         return 0.0, False
-    (level, price, dof), rng = max(seen), np.random.default_rng(work.options.seed)
+    rng, most = np.random.default_rng(options.seed), ENOUGH_TOYS if options.brief else options.toys
     counts = [test.affordable(1 / len(tests)) for test in tests]
     tails = [
-        test.tail(rng, min(count, work.options.toys or count), level + price)
+        test.tail(rng, min(count, most or count), level + price)
         for test, count in zip(tests, counts, strict=True)
     ]
     logs = np.array([tail.log_chance(level, price, dof) for tail in tails])

@@ -54,6 +54,16 @@ class Peak(NamedTuple):
     shares: Floats
 
 
+class Goal(NamedTuple):
+    """A mixture that will not reach this level is not reported, so it is only fitted to this tolerance."""
+
+    log_likelihood: float
+    tolerance: float
+
+
+ANY_HEIGHT = Goal(-np.inf, 0.0)
+
+
 def ridges(curvature: Floats, size: int) -> Floats:
     """The diagonal that makes curvatures definite, each component's `size` directions by its own scale."""
     diagonal = np.diagonal(curvature, axis1=-2, axis2=-1)
@@ -110,6 +120,7 @@ def climb(
     cycles: int = 150,
     keep: int = 1,
     start: Floats | None = None,
+    goal: Goal = ANY_HEIGHT,
 ) -> list[Peak]:
     """Race the starts with SQUAREM (Varadhan and Roland, 2008) and return the best, distinct ones.
 
@@ -154,6 +165,7 @@ def climb(
         if cycle > 1:
             done |= (leapt | (cycle > 8)) & (height + 100 * gain < best - (keep > 1) * 2)
             done |= (height < best) & (height + 100 * gain < best + 1e-3) & (height > best - 1e-3)
+            done |= (gain < goal.tolerance) & (height + 100 * gain < goal.log_likelihood)
         if done.any():
             finished += [
                 Peak(float(height[walker]), state[walker], shares[walker].copy())

@@ -1,5 +1,6 @@
 """The best mixture with one more component, whose members are measurements or whole groups."""
 
+import math
 from functools import cached_property
 from typing import Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from stavetool.fit import starts
 from stavetool.likelihood.distributions import log_sum_exp
 from stavetool.mixture import partitions
-from stavetool.mixture.em import Peak, Problem, climb, expectation, expected_chi2, ridges
+from stavetool.mixture.em import Goal, Peak, Problem, climb, expectation, expected_chi2, ridges
 from stavetool.mixture.groups import GroupSum, Reduced, group_labels, share_sources
 from stavetool.mixture.memberships import AssignmentSum, MeanField, Memberships, independent
 from stavetool.mixture.space import Mixture, MixtureSpace
@@ -20,6 +21,7 @@ LISTED_ROWS = 40  # up to here the best starts are finished on the assignments t
 POLISHING, FEWEST_CYCLES, MOST_CYCLES = 25, 4, 150
 RACE_BUDGET = 3e8  # starts × cycles × the work of one step
 PARTITION_STARTS = 6
+BETWEEN_NODES = 0.01  # how much higher a density can be between nodes that are a quarter of an error apart
 MOST_ROUNDS, SETTLED = 10, 1e-4  # of the explicit nuisance parameters
 PINNED = 3  # changes of side, after which one is taken to lie on its kink
 
@@ -49,8 +51,17 @@ class Fitter:
         """The most components that the data can hold."""
         raise NotImplementedError
 
-    def search(self, previous: Mixture) -> Mixture | None:
-        """The best with one more component, unless it is plain that none gains."""
+    def most_gain(self, mixture: Mixture) -> float:
+        """A bound on what any further components could add to 2 ln L."""
+        return -2 * mixture.log_likelihood
+
+    @property
+    def least_price(self) -> float:
+        """A component costs its weight and, unless constraints hold it, a parameter."""
+        return self.penalty * (1 if len(self.space.controls) else 2)
+
+    def search(self, previous: Mixture, goal: Goal) -> Mixture:
+        """The best with one more component."""
         raise NotImplementedError
 
     def near(self, mixture: Mixture) -> tuple[Problem, Floats, Memberships]:
@@ -125,22 +136,26 @@ class ByMeasurement(Fitter):
             space.theta_at(state[:, 1:]), np.exp(state[:, 0]), peak.shares, peak.log_likelihood, free
         )
 
-    def _saturated(self, mixture: Mixture) -> bool:
-        """Whether no further component, anywhere, would raise the likelihood (Lindsay, 1983)."""
+    def most_gain(self, mixture: Mixture) -> float:
+        """For a small average, from the most that one component anywhere could add (Lindsay, 1983)."""
         space, model = self.space, self.space.model
         plain = model.table.is_average and model.count == 1 and model.rows == space.rows <= 100
         if space.errors.correlated or not plain:
-            return False
-        grid = model.inward(
-            (model.table.values + np.linspace(-2, 2, 17)[:, None] * model.errors).reshape(-1, 1)
-        )
+            return super().most_gain(mixture)
         old = space.state_of(mixture)
         density = log_sum_exp(old[:, :1] + space.log_densities(old[:, 1:]), axis=0)
-        return bool(np.exp(space.log_densities(space.offsets_of(grid)) - density).mean(1).max() <= 1 + 1e-7)
+        ratio = float(np.exp(self._grid - density).sum(1).max()) / space.rows
+        bound = 2 * space.rows * math.log(ratio * (1 + BETWEEN_NODES)) if ratio > 1 + 1e-7 else 0.0
+        return min(bound, super().most_gain(mixture))
 
-    def search(self, previous: Mixture) -> Mixture | None:
-        if self._saturated(previous):
-            return None
+    @cached_property
+    def _grid(self) -> Floats:
+        """The log densities of components around every row."""
+        model = self.space.model
+        values = model.values + np.linspace(-2, 2, 17)[:, None] * model.errors
+        return self.space.log_densities(self.space.offsets_of(model.inward(values.reshape(-1, 1))))
+
+    def search(self, previous: Mixture, goal: Goal) -> Mixture:
         space, state = self.space, self.starts.after(previous)
         memberships = self.rough(count := state.shape[1])
         if isinstance(memberships, MeanField) and space.rows <= LISTED_ROWS:
@@ -148,8 +163,8 @@ class ByMeasurement(Fitter):
             peak = climb(space.searched, peak.state[None], self._listed(peak.state, 1024), POLISHING)[0]
             return self.refitted(self.mixture(peak))
         cycles = RACE_BUDGET / (len(state) * count**2 * self.step_work) / (1 + 3 * space.errors.correlated)
-        peak = climb(space.searched, state, memberships, int(np.clip(cycles, FEWEST_CYCLES, MOST_CYCLES)))[0]
-        found = self.mixture(peak)
+        cycles = int(np.clip(cycles, FEWEST_CYCLES, MOST_CYCLES))
+        found = self.mixture(climb(space.searched, state, memberships, cycles, goal=goal)[0])
         # A race that was cut short still has a winner to finish, if that could change the choice.
         near = (
             2 * (found.log_likelihood - previous.log_likelihood)
@@ -208,11 +223,10 @@ class ByGroup(Fitter):
     def supported(self) -> int:
         return self.count
 
-    def most_gain(self) -> float:
-        """In 2 ln L: that of giving each group its own parameters, at no cost."""
-        if not self.space.straight or self.space.model.has_kinks:
-            return self.space.fit.q
-        return self.space.fit.q - self.reduced.problem.constant
+    def most_gain(self, mixture: Mixture) -> float:
+        """That of giving each group its own parameters, at no cost."""
+        exact = self.space.straight and not self.space.model.has_kinks
+        return super().most_gain(mixture) - (self.reduced.problem.constant if exact else 0)
 
     def near(self, mixture: Mixture) -> tuple[Problem, Floats, Memberships]:
         return self._exact[0], mixture.shares[:, self._first_rows], self._exact[1]
@@ -223,7 +237,7 @@ class ByGroup(Fitter):
         theta, shares = self.space.theta_at(state[:, 1:]), peak.shares[:, self.labels]
         return Mixture(theta, np.exp(state[:, 0]), shares, peak.log_likelihood, float(free))
 
-    def search(self, previous: Mixture) -> Mixture | None:
+    def search(self, previous: Mixture, goal: Goal) -> Mixture:
         space, count = self.space, len(previous.weights) + 1
         found = partitions.ranked(
             self.reduced, previous.shares[:, self._first_rows].argmax(0), count, self.penalty
@@ -238,5 +252,5 @@ class ByGroup(Fitter):
             states, shares = np.concatenate([states, refined]), np.concatenate([shares, shares])
         states[..., 1:] = space.confined(np.nan_to_num(states[..., 1:]))
         problem, memberships = (self.reduced.problem, self._on_tangent) if space.slow else self._exact
-        mixture = self.mixture(climb(problem, states, memberships, 2 * POLISHING, start=shares)[0])
+        mixture = self.mixture(climb(problem, states, memberships, 2 * POLISHING, start=shares, goal=goal)[0])
         return self.refitted(mixture) if space.slow else mixture

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from stavetool.mixture.em import ANY_HEIGHT, Goal
 from stavetool.mixture.fitters import Fitter, padded
 from stavetool.mixture.space import Mixture
 from stavetool.options import Options
@@ -12,6 +13,9 @@ from stavetool.table import Floats
 CLOSE_CALL = 2.0  # a criterion within this of its best does not settle K
 # K stops where the search would take many seconds: at this over √(rows × parameters), within the limits.
 GROWTH_BUDGET, FEWEST_AFFORDED, MOST_AFFORDED = 1500, 8, 40
+NO_GAIN = 1e-9
+# The gain of a cycle at which a mixture that cannot be chosen is left: if it is listed, and if not.
+LISTED, UNREAD = 1e-5, 1e-2
 COSTLY_AFFORDED = 6  # where every step calls the user's function
 
 
@@ -27,9 +31,8 @@ class Ladder:
     def __init__(self, fitter: Fitter, options: Options, known: list[Mixture]) -> None:
         self.fitter, self.space, self.options = fitter, fitter.space, options
         space, supported = fitter.space, fitter.supported()
-        affordable = int(
-            np.clip(GROWTH_BUDGET / math.sqrt(space.rows * space.dimension), FEWEST_AFFORDED, MOST_AFFORDED)
-        )
+        affordable = int(GROWTH_BUDGET / math.sqrt(space.rows * space.dimension))
+        affordable = min(max(affordable, FEWEST_AFFORDED), MOST_AFFORDED)
         affordable = COSTLY_AFFORDED if space.model.predictor.costly else affordable
         self.fixed = min(options.components or 0, supported)
         self.fitters, self.mixtures = [fitter], [space.single]
@@ -38,7 +41,8 @@ class Ladder:
                 self._add(*fitter.settled(fitter.refitted(mixture)))
             while not known and len(self.mixtures) < (self.fixed or min(supported, affordable)):
                 options.progress("gmm: components", 1 - 1 / len(self.mixtures))
-                self._grow()
+                if not self._grow():
+                    break
                 if not self.fixed and all(score[-1] > score[-2] for score in self.scores().values()):
                     break
         self.k = self.fixed or 1 + min(int(score.argmin()) for score in self._used())
@@ -48,17 +52,26 @@ class Ladder:
         self.fitters.append(fitter)
         self.mixtures.append(mixture)
 
-    def _grow(self) -> None:
-        last = self.mixtures[-1]
-        if found := self.fitter.search(last):
-            fitter, found = self.fitter.settled(found)
-            if found.log_likelihood > last.log_likelihood + 1e-9:
-                return self._add(fitter, found)
-        return self._add(self.fitters[-1], padded(last, self.space.single.free))
+    def _grow(self) -> bool:
+        """Add a rung, unless no one will read it and it cannot be chosen."""
+        fitter, last, brief = self.fitter, self.mixtures[-1], self.options.brief and not self.fixed
+        most = fitter.most_gain(last)
+        if brief and most < fitter.least_price:
+            return False
+        if most > NO_GAIN:
+            wanted = last.log_likelihood + (fitter.least_price - CLOSE_CALL) / 2
+            exact = self.fixed or self.space.slow or len(self.space.shifts)
+            goal = ANY_HEIGHT if exact else Goal(wanted, UNREAD if brief else LISTED)
+            fitter, found = fitter.settled(fitter.search(last, goal))
+            if found.log_likelihood > last.log_likelihood + NO_GAIN:
+                self._add(fitter, found)
+                return True
+        self._add(self.fitters[-1], padded(last, self.space.single.free))
+        return True
 
     def gain(self, k: int, penalty: float = 0.0) -> float:
         """By how much K = k lowers −2 ln L, less `penalty` for each further parameter."""
-        mixture, single = self.mixtures[k - 1], self.mixtures[0]
+        mixture, single = self.mixtures[min(k, len(self.mixtures)) - 1], self.mixtures[0]
         return 2 * (mixture.log_likelihood - single.log_likelihood) - penalty * (mixture.free - single.free)
 
     def scores(self) -> dict[str, Floats]:
@@ -72,7 +85,8 @@ class Ladder:
 
     def runner_up(self) -> int | None:
         """The K that a change of under CLOSE_CALL in the likelihood would have chosen."""
-        behind = self._used() - self._used()[:, [self.k - 1]]
+        behind = self._used()
+        behind -= behind[:, [self.k - 1]]
         # A smaller K needs only one criterion, and a larger one needs them all.
         margin = np.where(np.arange(behind.shape[1]) < self.k, behind.min(0), behind.max(0))
         margin[self.k - 1] = np.inf

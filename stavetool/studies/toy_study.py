@@ -211,7 +211,7 @@ def toy_study(
         options.toys or EXPERIMENTS,
     )
     quiet = replace(options, progress=Options().progress)
-    inner = replace(quiet, toys=inner_toys, r=None, exclude=())
+    inner = replace(quiet, toys=inner_toys, brief=True, r=None, exclude=())
     experiments = _Experiments(data, tuple(methods), inner, count, batched_methods(data, inner))
     tally: Tally = Counter()
     chunks = experiments.chunks()
