@@ -17,6 +17,7 @@ from stavetool.table import Floats
 ROUNDS = ((48, 1.0, 4, 0), (300, 1.5, 16, 6), (1500, 2.0, 40, 40), *[(3000, 2.5, 60, 100)] * 6)
 SHALLOW = 40.0  # in q
 FEW_PARAMETERS = 5
+SIGN_STEPS = 10  # a head start for the other signs, which begin far behind
 
 
 def _scored(likelihood: Likelihood, theta: Floats) -> tuple[Floats, Floats]:
@@ -101,6 +102,10 @@ def race_starts(likelihood: Likelihood, start: Floats) -> Points:
             entrants.append(
                 _swept(likelihood, [start, curve_starts.revived(model, found[:1]), *found.theta[:3]])
             )
+        if found is not None and formulas:
+            signs = np.vstack([curve_starts.other_signs(model, base) for base in (start, leader)])
+            tried = descend(likelihood, signs, iterations=SIGN_STEPS)
+            entrants.append(tried.theta[np.argsort(tried.q)[: affordable(likelihood, keep)]])
         rivals = descend(likelihood, np.vstack(entrants), tolerance=1e-10, iterations=200, catch_up=catch_up)
         _demote_runaways(model, rivals)
         # At first the mark is where the user's start was heading.
@@ -121,7 +126,7 @@ def race_starts(likelihood: Likelihood, start: Floats) -> Points:
         if _looks_local(likelihood, found):
             patience = min(max(len(model.names), 2), 5)
             doubtful = True
-        elif doubtful or (not formulas and chi2_log_tail(found.q[0], max(model.dof, 1)) < -7):
+        elif doubtful or chi2_log_tail(found.q[0], max(model.dof, 1)) < -7:
             patience = max(patience, 2)
         if idle >= patience:
             break

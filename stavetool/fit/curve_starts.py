@@ -1,11 +1,15 @@
 """Where to start a nonlinear fit, when the given start may be far off or in other units."""
 
+from itertools import combinations
+
 import numpy as np
 
 from stavetool.fit.starts import SEED, spaced
 from stavetool.likelihood.points import Points, norms
 from stavetool.model.model import Model
 from stavetool.table import Flags, Floats
+
+ALL_SIGNS, MOST_SIGNS = 6, 200
 
 
 def _positions(model: Model) -> tuple[Floats, float]:
@@ -76,6 +80,16 @@ def sweeps(model: Model, base: Floats, most: int) -> list[Floats]:
                 theta = np.vstack([theta, theta + third, theta - third])
             found.append(theta)
     return [theta for theta in found if len(theta)]
+
+
+def other_signs(model: Model, base: Floats) -> Floats:
+    """The point with other signs, which no step reaches across a pole: all choices, or of one or two."""
+    free = np.flatnonzero((-base >= model.lower)[: model.count] & (-base <= model.upper)[: model.count])
+    counts = range(1, 1 + (len(free) if len(free) <= ALL_SIGNS else 2))
+    flips = [chosen for count in counts for chosen in combinations(free.tolist(), count)][:MOST_SIGNS]
+    return np.array(
+        [np.where(np.isin(np.arange(model.size), chosen), -base, base) for chosen in [(), *flips]]
+    )
 
 
 def scattered(model: Model, leader: Floats, count: int, decades: float) -> Floats:

@@ -17,7 +17,10 @@ def _from_formulas(
     rows = np.array([bool(subject) for subject in table.subjects])
     for _ in range(LOG_STEPS):
         (values,), (jacobian,) = predictor.with_jacobian(start[None])
-        misses, slopes = np.log(values / table.values)[rows], (jacobian * start[:, None] / values)[:, rows]
+        misses, slopes = (
+            np.log(np.abs(values / table.values))[rows],
+            (jacobian * start[:, None] / values)[:, rows],
+        )
         if relations is not None:
             (values,), (jacobian,) = relations.with_jacobian(start[None])
             size = np.abs(jacobian * start[:, None]).sum(0)
