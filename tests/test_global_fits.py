@@ -300,3 +300,29 @@ def test_a_constant_model_is_an_average_to_the_pdg():
     table = load(INPUTS / "wmass.yaml")
     curve = with_model(replace(table, x=np.arange(7.0)), "m")
     assert combine(curve, "pdg").parameters["m"] == combine(table, "pdg").parameters["mu"]
+
+
+def test_negative_parameters_need_no_starts(table_from):
+    rows = [
+        ("a*b", -12, 0.2),
+        ("b/c", -0.6, 0.01),
+        ("a/(a + b + c)", 4 / 6, 0.01),
+        ("exp(b/10)*c", -6.749, 0.1),
+    ]
+    found = combine(table_from(measured("", *rows)), "chi2").parameters
+    assert [each.value for each in found.values()] == approx([-4, 3, -5], abs=1e-3)
+
+
+def test_a_difference_of_large_numbers_is_profiled_at_a_bound(table_from):
+    def difference(offset):
+        head = f"derived: {{D: p - q}}\nparameters: {{q: {{min: {offset + 13}}}}}"
+        table = table_from(measured(head, ("p", offset + 10, 1), ("q", offset + 12, 1)))
+        return combine(table, "chi2").parameters["D"].intervals[0]
+
+    assert difference(1e9) == approx(difference(0), abs=1e-4)
+
+
+def test_too_many_asymmetric_nuisance_parameters_are_refused(table_from):
+    rows = "".join(f"  - {{value: 0, stat: 1, group: g{i // 2}, sys: +2 -1}}\n" for i in range(4002))
+    with pytest.raises(InputError, match="2,001 shared errors are asymmetric"):
+        combine(table_from("sources: {sys: group}\nmeasurements:\n" + rows), "chi2")

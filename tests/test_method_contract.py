@@ -233,7 +233,7 @@ def test_a_relation_is_its_substitution(method, draw):
 @every_method
 def test_a_derived_quantity_is_a_reparametrisation(method, draw):
     """A flat prior, a mixture's mean and the PDG's δ depend on the parameters' form, if it is not linear."""
-    document = draw(documents(("formulas",), {"derived"}))
+    document = draw(documents(("formulas",), {"derived", *["ratios"] * (method == "pdg")}))
     forms = [("p - q", "D + q"), *[("p/q", "D*q")] * (method not in ("bayes", "gmm", "pdg"))]
     formula, inverse = draw(st.sampled_from(forms))
     check_equivalent(document | {"derived": {"D": formula}}, substituted(document, "p", inverse), method)

@@ -12,6 +12,7 @@ from stavetool.table import Flags, Floats, Indices
 
 NEWTON_STEPS = 60
 MET = 1e-10  # in the parameters' errors
+ROUNDING = 4e-15  # of the terms of an equation
 DEPENDENT = 1e-9  # the sine of the angle below which two equations are one
 SHORTEST_STEP = 1e-5  # as a share of Newton's
 
@@ -69,8 +70,9 @@ def project(model: Model, held: Held | None, theta: Floats, scale: Floats) -> tu
     violations, normals = equations(model, held, theta)
     reach = np.maximum(norms(normals * scale[:, None]), TINY)
     length, misfit = np.ones((len(theta), 1)), norms(violations / reach)
+    origin = np.abs(model.inward(np.zeros(model.count)))
     for attempt in range(NEWTON_STEPS + 1):
-        rounding = 1e-14 * np.vecdot(np.abs(normals), np.abs(theta)[:, None])
+        rounding = ROUNDING * np.vecdot(np.abs(normals), np.abs(theta)[:, None] + origin)
         met = (np.abs(violations) <= MET * norms(normals * scale[:, None]) + rounding).all(1)
         going = ~met & (length[:, 0] > SHORTEST_STEP) & np.isfinite(misfit)
         if attempt == NEWTON_STEPS or not going.any():

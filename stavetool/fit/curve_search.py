@@ -17,6 +17,8 @@ from stavetool.table import Floats
 ROUNDS = ((48, 1.0, 4, 0), (300, 1.5, 16, 6), (1500, 2.0, 40, 40), *[(3000, 2.5, 60, 100)] * 6)
 SHALLOW = 40.0  # in q
 FEW_PARAMETERS = 5
+BAD_LOG_P = -7.0
+GROSS_MISFIT = 3.0  # χ²/dof: less is the everyday tension among many formulas, and no sign of a wrong minimum
 SIGN_STEPS = 10  # a head start for the other signs, which begin far behind
 
 
@@ -79,6 +81,10 @@ def _demote_runaways(model: Model, points: Points) -> None:
         points.q[stalled] += 2 * TIE + 10 * noise * np.sqrt(np.abs(points.q[stalled]))
 
 
+def _bad(q: float, dof: int, misfit: float) -> bool:
+    return q > misfit * dof and chi2_log_tail(q, max(dof, 1)) < BAD_LOG_P
+
+
 def race_starts(likelihood: Likelihood, start: Floats) -> Points:
     """Race the user's start against scattered ones, with more of them while the fit is bad or improving."""
     model, found, first, idle = likelihood.model, None, None, 0
@@ -126,7 +132,7 @@ def race_starts(likelihood: Likelihood, start: Floats) -> Points:
         if _looks_local(likelihood, found):
             patience = min(max(len(model.names), 2), 5)
             doubtful = True
-        elif doubtful or chi2_log_tail(found.q[0], max(model.dof, 1)) < -7:
+        elif doubtful or _bad(found.q[0], model.dof, GROSS_MISFIT * formulas):
             patience = max(patience, 2)
         if idle >= patience:
             break

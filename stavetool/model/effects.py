@@ -67,6 +67,12 @@ def source_sizes(table: Table, source: Source, total: Floats) -> Floats:
     )
 
 
+def declared_nuisance(table: Table, source: Source) -> bool:
+    """Whether the file makes it a nuisance parameter, however few rows it has."""
+    linked = any(source.name in link[:2] for link in table.source_correlations)
+    return linked or source.assumption in ("full", "group", "1")
+
+
 def refuse_large_block(source: Source, size: int) -> None:
     if size > MAX_BLOCK:
         message = (
@@ -220,11 +226,9 @@ class _SourceCutter:
     def _add_single(self, inside: Indices) -> float:
         """A source on one row may be a nuisance parameter too. Returns the share that is left to the row."""
         source, name = self.source, self._name(inside)
-        declared = source.assumption in ("full", "group", "1")
-        linked = any(source.name in link[:2] for link in self.table.source_correlations)
         # An asymmetric error that is nothing but the row's own follows the rule for working errors.
         plain = source.name not in UNNAMED and self.up[inside] == -self.down[inside]
-        if not name or not (declared or linked or plain):
+        if not name or not (plain or declared_nuisance(self.table, source)):
             return 1.0
         self._add_effects(inside, np.ones((1, 1)), self._part(inside), name)
         return 0.0

@@ -12,10 +12,10 @@ import numpy as np
 from stavetool.blocks import linked_rows
 from stavetool.model.assembly import LEAST_VARIANCE, assemble, with_measured_effects
 from stavetool.model.covariance import Covariance, Panel
-from stavetool.model.effects import KNOWN, SINGULAR, Cutter, Effects, total_errors
+from stavetool.model.effects import KNOWN, SINGULAR, Cutter, Effects, declared_nuisance, total_errors
 from stavetool.model.named import NEGLIGIBLE, Knowledge, knowledge, nuisance_names, pulled
 from stavetool.model.nulls import Null, null_directions, suspect_blocks
-from stavetool.table import Flags, Floats, Indices, Table
+from stavetool.table import MAX_BLOCK, Flags, Floats, Indices, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,11 +140,12 @@ class Decomposition:
         covariance, slopes, shared = self.symmetrised.covariance, self.symmetrised.slopes, []
         for effects in self.cutter.shared:
             # A source that is declared one nuisance parameter stays one, where only an asymmetric row has it.
-            alone = effects.name and len(effects.rows) == 1 and effects.source.assumption != "none"
+            alone = effects.name and len(effects.rows) == 1 and declared_nuisance(self.table, effects.source)
             if alone and effects.slopes is None and covariance.skewed[effects.rows[0]]:
                 effects = replace(effects, slopes=np.array([effects.columns] * 2))
             shared.append(effects)
         if count := sum(effects.columns.shape[1] for effects in shared if effects.slopes is not None):
+            _refuse_too_many(self.table, count)
             slopes, shared = _asymmetric_made_explicit(shared, self.rows, count)
             independent = self._mixed(shared) + [null.effects() for null in self.nulls]
             covariance = assemble(self.cutter, independent, self.rows + count, checked=True)
@@ -153,6 +154,10 @@ class Decomposition:
         if self.table.x_error is not None:
             awkward[: len(self.table)] |= self.table.x_error > 0
         if any(awkward[panel.rows].any() for panel in covariance.panels):
+            moved = sum(
+                int(awkward[panel.rows].any(1).sum()) * panel.parts.shape[1] for panel in covariance.panels
+            )
+            _refuse_too_many(self.table, count + moved)
             covariance, slopes = made_explicit(covariance, slopes, awkward)
         if covariance is self.symmetrised.covariance:
             return self.symmetrised
@@ -166,6 +171,14 @@ def _side_by_side(named: list[Effects]) -> tuple[Indices, Floats]:
     for column, effects in zip(columns.T, named, strict=True):
         column[rows.searchsorted(effects.rows)] = effects.columns[:, 0]
     return rows, columns
+
+
+def _refuse_too_many(table: Table, count: int) -> None:
+    if count > MAX_BLOCK:
+        raise table.refusal(
+            f"{count:,} shared errors are asymmetric or act on asymmetric rows, and a fit can move "
+            f"{MAX_BLOCK:,} such nuisance parameters; make some symmetric, or combine in stages"
+        )
 
 
 def _asymmetric_made_explicit(shared: list[Effects], rows: int, count: int) -> tuple[Floats, list[Effects]]:
