@@ -169,7 +169,8 @@ def split_significance(parts: list[Part], work: Workspace) -> tuple[float, bool]
         if ladder.k == 1 or not options.brief:
             short = test.observed()
             level = short if ladder.k == 1 or abs(level - short) < SHORTFALL else level
-        seen.append((level, price, max(round(extra), 1)))
+        # Whole groups belong with certainty far out in the tail, where their weight is then no freedom.
+        seen.append((level, price, max(round(extra) - (part.membership == "group"), 1)))
     level, price, dof = max(seen, default=(0.0, 0.0, 1))
     if all(each[0] + each[1] < NO_GAIN for each in seen):
         return 0.0, False

@@ -246,11 +246,12 @@ class ByGroup(Fitter):
         most = PARTITION_STARTS if len(space.basis) <= 30 else 2
         found = found[np.flatnonzero(found.free < found.free[0] + 0.5)[:most]]
         states, shares = found.states(), found.shares()
+        problem, memberships = self.reduced.problem, self._on_tangent
         if space.searched is not space.tangent:  # a straight step may miss a curve that is far away
+            problem, memberships = space.searched, self._exact[1]
             curves = self.starts.subset_fits(shares[..., self.labels].reshape(-1, space.rows))
             refined = np.concatenate([states[..., :1], curves.reshape(found.offsets.shape)], axis=2)
             states, shares = np.concatenate([states, refined]), np.concatenate([shares, shares])
         states[..., 1:] = space.confined(np.nan_to_num(states[..., 1:]))
-        problem, memberships = (self.reduced.problem, self._on_tangent) if space.slow else self._exact
         mixture = self.mixture(climb(problem, states, memberships, 2 * POLISHING, start=shares, goal=goal)[0])
         return self.refitted(mixture) if space.slow else mixture

@@ -3,7 +3,7 @@
 import math
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -50,9 +50,10 @@ class MixtureSpace:
         self.dimension = self.local.spread.shape[1] - (model.size - model.count)
         self.basis = self._basis() * math.sqrt(self.rows)
         self.straight = not model.curved and self.likelihood.working is None
-        self.slow = not self.straight and (
+        self._on_tangent = not self.straight and (
             model.predictor.costly or (self.likelihood.cost > SLOW_MODEL and self.dimension > MANY_PARAMETERS)
         )
+        self.slow = self._on_tangent or model.x_errors is not None  # so the search is on a simpler model
         self.controls = np.arange(self.rows, model.rows - (model.size - model.count))
         self._linearise(fit.theta[model.count :], self.local.jacobian[model.count :, : self.rows], True)
 
@@ -85,7 +86,8 @@ class MixtureSpace:
         self.tangent = Problem.linear(residuals[0, 0], jacobian[0, 0], self.rows, confined=self.confined)
         curved = Problem(self._evaluated, self.rows, confined=self.confined)
         self.exact = self.tangent if self.straight else curved
-        self.searched = self.tangent if self.slow else self.exact
+        rough = Problem(partial(self._evaluated, rough=True), self.rows, confined=self.confined)
+        self.searched = self.tangent if self._on_tangent else rough if self.slow else self.exact
 
     def best_shifts(self, mixture: Mixture) -> Floats:
         residuals = self.exact.residuals_at(self.offsets_of(mixture.theta)[None])[0][0, :, : self.rows]
@@ -126,12 +128,17 @@ class MixtureSpace:
         normals = np.nan_to_num(self.model.violations(theta)[1][:, :, : self.model.count] @ self.basis.T)
         return np.asarray(np.eye(len(self.basis)) - pseudo_inverse(normals) @ normals)
 
-    def _evaluated(self, offsets: Floats) -> tuple[Floats, Floats]:
+    def _evaluated(self, offsets: Floats, rough: bool = False) -> tuple[Floats, Floats]:
+        """A `rough` one keeps the effective variances of the χ² fit, and looks for no true x."""
         model, shape = self.model, offsets.shape[:2]
         theta = self.theta_at(offsets).reshape(-1, model.size)
         with np.errstate(all="ignore"):
-            found = self.likelihood.residuals(theta, self.fit.best.inflation)
-            residuals, jacobian = found.values, self.basis @ found.jacobian[:, : model.count]
+            if rough:
+                residuals, jacobian = (each * self.local.slopes for each in model.distances(theta))
+            else:
+                found = self.likelihood.residuals(theta, self.fit.best.inflation)
+                residuals, jacobian = found.values, found.jacobian
+            jacobian = self.basis @ jacobian[:, : model.count]
             jacobian = self.along_relations(theta) @ jacobian if self.bent else jacobian
         if len(self.shifts):
             kept = self.rows + len(self.controls)
