@@ -15,6 +15,8 @@ from stavetool.report.estimates import fit_fields, fit_text
 from stavetool.report.inputs import inputs_grid
 from stavetool.report.records import estimate_rows
 from stavetool.results import Analysis, Result
+from stavetool.studies.replicas import eigenvectors as eigenvectors
+from stavetool.studies.replicas import replicas as replicas
 from stavetool.table import Table
 
 if TYPE_CHECKING:

@@ -212,6 +212,21 @@ class Result:
         band: Band = self.inference.band(positions)
         return band
 
+    def replicas(self, count: int = 1000) -> Floats:
+        """Random parameter sets that carry this method's uncertainty: (replica, each of `parameters`).
+
+        They follow the run's seed, and do not depend on its confidence level.
+        """
+        from stavetool.notebook import replicas
+
+        return replicas(self, count)
+
+    def eigenvectors(self) -> Floats:
+        """The central parameter set, then a plus and a minus one for each direction, at the run's level."""
+        from stavetool.notebook import eigenvectors
+
+        return eigenvectors(self)
+
     def to_dict(self) -> dict[str, Any]:
         details = dict(self.details)
         if self.correlation is not None and len(self.parameters) > 1:

@@ -12,7 +12,7 @@ from stavetool.cli.diagnostics import as_stave_error, exit_code, show
 from stavetool.cli.loading import overrides
 from stavetool.cli.output import choose_format, emit, plot_suffix, screen
 from stavetool.cli.progress import ProgressBar
-from stavetool.cli.samples import samples_file
+from stavetool.cli.samples import eigenvectors_file, replicas_file, samples_file
 from stavetool.combiners import resolve
 from stavetool.errors import Diagnostic, InputError, Place
 from stavetool.options import Options
@@ -22,6 +22,8 @@ from stavetool.report import Failure, needs_details, render, render_table
 from stavetool.results import Analysis
 from stavetool.studies.analysis import analyse
 from stavetool.table import Table
+
+_NOT_CSV = (".npy", ".npz", ".json", ".yaml", ".yml", ".xlsx", ".tsv")
 
 
 @dataclass
@@ -71,7 +73,9 @@ class Job:
         either = bool(table.measures or table.slopes or table.relations or table.derived)
         if self.fitting and not table.model and not either:
             raise table.refusal("there is no model; add one, give --model, or use `stave combine` to average")
-        if table.x is not None and not self.fitting and not either and len(table.parameters) == 1:
+        # In a spectrum or a linear theory, x only labels the points.
+        varies = table.x is not None and bool((table.x != table.x[0]).any())
+        if varies and not self.fitting and not either and len(table.parameters) == 1:
             message = "an average takes no notice of x; for a curve, use `stave fit --model`"
             outcome.diagnostics.append(Diagnostic(message, table.place, "warning"))
         if not self.several:
@@ -109,6 +113,22 @@ def _plot_kind(kind: str | None, plot: str | None) -> str | None:
     return kind and kind.lower()
 
 
+def _check_sets(
+    methods: tuple[str, ...], files: dict[str, str | None], count: int | None, output: str | None
+) -> None:
+    if count is not None and files["--replicas"] is None:
+        raise InputError("--count is the number of replicas; add --replicas FILE")
+    for option, path in files.items():
+        if path is not None and len(methods) > 1:
+            raise InputError(
+                f"{option} carries one method's uncertainty; choose one of {', '.join(methods)} with -m"
+            )
+        if path is not None and (not path or path.lower().endswith(_NOT_CSV)):
+            raise InputError(f"{option} writes CSV; give it a name such as {option[2:]}.csv")
+    if [*files.values(), output or "-"].count("-") > 1:
+        raise InputError("two outputs would go to standard output; send the report to a file with -o")
+
+
 def _run(
     paths: tuple[str, ...],
     *,
@@ -122,6 +142,9 @@ def _run(
     plot_kind: str | None,
     table: str | None,
     samples: str | None,
+    replicas: str | None,
+    eigenvectors: str | None,
+    count: int | None,
     jobs: int | None,
     scheduler: str | None,
     **settings: Any,
@@ -129,7 +152,10 @@ def _run(
     options, format = shared.parse_settings(settings), choose_format(format, output)
     methods = resolve(methods or ([*resolve([]), "bayes"] if samples else []))
     suffix, plot_kind = plot_suffix(plot) if plot else "", _plot_kind(plot_kind, plot)
-    batch = Batch(paths, overrides(settings), [output, plot, samples])
+    _check_sets(methods, {"--replicas": replicas, "--eigenvectors": eigenvectors}, count, output)
+    batch = Batch(paths, overrides(settings), [output, plot, samples, replicas, eigenvectors])
+    if batch.several and (replicas or eigenvectors):
+        raise InputError("--replicas and --eigenvectors take one combination; run them on each")
     if batch.several and (plot or samples):
         raise InputError(
             "--plot and --samples take one combination; for a batch's figures use -o report.html"
@@ -170,6 +196,10 @@ def _run(
             files.append((save(analysis, plot_kind, suffix, rounding=rounding), plot))
         if samples and (content := samples_file(analysis, samples)):
             files.append((content, samples))
+        if replicas:
+            files.append((replicas_file(analysis, count), replicas))
+        if eigenvectors:
+            files.append((eigenvectors_file(analysis), eigenvectors))
         if table is not None:
             files.append((render_table(analysis, table, format, rounding=rounding, **screen(output)), output))
     for made, path in files:
@@ -199,6 +229,13 @@ def _arguments(*, without: tuple[str, ...]) -> Callable[[shared.F], shared.F]:
         click.option("--table", metavar="NAME", help="Print one table alone; a wrong name lists them."),
         click.option("--plot-kind", metavar="KIND", help="Draw one panel only; a wrong name lists them."),
         click.option("--samples", metavar="FILE", help="Save the chains of bayes, as CSV, .npy or .npz."),
+        click.option("--replicas", metavar="FILE", help="Random parameter sets of one method, as CSV."),
+        click.option(
+            "--count", type=click.IntRange(min=1), metavar="N", help="How many replicas.  [default: 1000]"
+        ),
+        click.option(
+            "--eigenvectors", metavar="FILE", help="Its central set, and two for each direction, as CSV."
+        ),
         shared.worker_options(),
     )
 

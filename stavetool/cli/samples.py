@@ -1,13 +1,39 @@
-"""The file that --samples writes."""
+"""The files of parameter sets that --samples, --replicas and --eigenvectors write."""
 
 import csv
 import io
+from collections.abc import Iterable
 
 import numpy as np
 
 from stavetool.errors import InputError
 from stavetool.notation import printable
 from stavetool.results import Analysis
+
+
+def _sheet(names: Iterable[str], rows: Iterable[Iterable[float]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    # The apostrophe keeps a spreadsheet from running a quantity's name as a formula.
+    writer.writerow(["'" * (name[0] in "=+-@") + printable(name) for name in names])
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def replicas_file(analysis: Analysis, count: int | None) -> bytes:
+    from stavetool.studies.replicas import DEFAULT_COUNT, replicas
+
+    (result,) = analysis.results.values()
+    return _sheet(
+        result.parameters, replicas(result, count or DEFAULT_COUNT, analysis.table.included).tolist()
+    )
+
+
+def eigenvectors_file(analysis: Analysis) -> bytes:
+    from stavetool.studies.replicas import eigenvectors
+
+    (result,) = analysis.results.values()
+    return _sheet(result.parameters, eigenvectors(result).tolist())
 
 
 def samples_file(analysis: Analysis, path: str) -> bytes | None:
@@ -23,11 +49,10 @@ def samples_file(analysis: Analysis, path: str) -> bytes | None:
     elif path.lower().endswith(".npz"):
         np.savez(stream, samples=draws, parameters=np.array(names))
     else:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        # The apostrophe keeps a spreadsheet from running a quantity's name as a formula.
-        writer.writerow(["chain", "step", *("'" * (name[0] in "=+-@") + printable(name) for name in names)])
-        for chain, steps in enumerate(draws):
-            writer.writerows((chain, step, *draw) for step, draw in enumerate(steps.tolist()))
-        return text.getvalue().encode()
+        rows = (
+            (chain, step, *draw)
+            for chain, steps in enumerate(draws)
+            for step, draw in enumerate(steps.tolist())
+        )
+        return _sheet(["chain", "step", *names], rows)
     return stream.getvalue()

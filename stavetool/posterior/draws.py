@@ -10,12 +10,13 @@ from stavetool.fit.curve_starts import half_turns
 from stavetool.likelihood.points import column_sizes, norms
 from stavetool.options import ONE_SIGMA
 from stavetool.posterior.marginals import Marginal
-from stavetool.posterior.modes import Modes
+from stavetool.posterior.modes import WHOLE, Modes
 from stavetool.posterior.summaries import Convergence, convergence
 from stavetool.table import Flags, Floats
 
 FIXED = 1e-8  # a quantity that varies by less than this share of its terms' errors is fixed by the relations
 OUTLYING = 5.0  # in errors: farther draws are drawn in, or a heavy tail would decide a correlation alone
+THIN = 0.01  # an eigenvalue of the correlation matrix
 FILLED = 0.5  # a phase is undetermined if half a turn away its density is still this share of the mean
 
 
@@ -46,15 +47,19 @@ class Draws:
         self.solutions = 1 + max(len(each.cuts) for each in self.marginals)
 
     def _wrap(self, modes: Modes) -> list[int]:
-        """Bring each free phase within half a turn of its best value, and return those that fill the turn."""
+        """Bring each free phase into one turn, around its best value unless it had bounds.
+
+        Returns those that fill the turn.
+        """
         best, filled = modes.points.theta[:1], []
         for index in np.flatnonzero(modes.turns * modes.unlimited).tolist():
-            away = self.theta[:, index] - best[0, index]
+            low, high = modes.freed.get(index, (-np.inf, np.inf))
+            away = self.theta[:, index] - ((low + high) / 2 if index in modes.freed else best[0, index])
             if np.abs(away).max() > 0.4 * modes.turns[index]:  # an epoch's turn is each draw's own period
                 halves = half_turns(self.model, np.vstack([best, self.theta]))[:, index]
                 turns = modes.turns[index] * np.where(halves[1:] > 0, halves[1:] / halves[0], 1)
                 self.theta, shares = self.theta.copy(), away / turns
-                self.theta[:, index] -= np.round(shares) * turns
+                self.theta[:, index] = np.clip(self.theta[:, index] - np.round(shares) * turns, low, high)
                 filled += [index] * bool(np.mean(np.abs(shares - np.round(shares)) > 0.4) > 0.2 * FILLED)
         return filled
 
@@ -63,8 +68,8 @@ class Draws:
         model = modes.guide.model
         if index >= model.count or not (modes.turns[index] and model.boxed[index]):
             return None
-        turns = (model.upper[index] - model.lower[index]) / modes.turns[index]
-        return (model.lower[index], model.upper[index]) if abs(turns - max(round(turns), 1)) < 1e-2 else None
+        turns = modes.turns_allowed[index]
+        return (model.lower[index], model.upper[index]) if abs(turns - max(round(turns), 1)) < WHOLE else None
 
     def defined(self, index: int) -> Floats:
         return np.asarray(self.values[~np.isnan(self.values[:, index]), index])
@@ -103,10 +108,11 @@ class Draws:
         return np.asarray((own - own.mean(0)).T / len(own) ** 0.5)
 
     def standard_errors(self) -> Floats:
-        """Central half-widths or, since a factor for each would break relations, one factor for all."""
-        if not self.model.relations:
-            return self._widths
+        """Central half-widths, unless a factor for each would break a relation or a close correlation."""
         errors, varying = norms(self.spread), ~self.constant
+        own = self.spread[: self.model.count][varying[: self.model.count]]
+        if np.linalg.eigvalsh(np.atleast_2d(np.corrcoef(own)))[0] > THIN and not self.model.relations:
+            return self._widths
         return np.asarray(errors * np.median(self._widths[varying] / errors[varying]))
 
     def correlation_with_sources(self) -> Floats:

@@ -1,7 +1,7 @@
 """Where the posterior's mass lies: its modes, their copies, and the proof that it has ends."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import Points, norms
 from stavetool.model.model import Model
 from stavetool.posterior.priors import Priors
-from stavetool.table import Flags, Floats
+from stavetool.table import Flags, Floats, Prior
 
 PLATEAU = 25.0  # a likelihood that levels off within this rise lets chains drift away for ever
 RELEVANT = 40.0  # in q: a mode that is higher holds no mass
@@ -23,6 +23,7 @@ SAME_HEIGHT = 1e-2  # in q, between equal solutions
 SAME_FIT = 1e-6  # in errors, between two ways to write one curve
 REACH = 4.0  # in errors: how far beyond a bound a mode's copy still matters
 MOST_COPIES = 128
+WHOLE = 1e-2  # in turns: bounds are typed as 6.28
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class Modes:
     points: Points
     turns: Floats  # for each entry of θ, its period if it is a phase, or else 0
     mirrored: tuple[str, ...] = ()  # the parameters that are kept to one sign
+    freed: dict[int, tuple[float, float]] = field(default_factory=dict)  # phases, and the bounds they had
+
+    @property
+    def turns_allowed(self) -> Floats:
+        """How many turns of each phase its bounds hold."""
+        model = self.guide.model
+        return np.asarray((model.upper - model.lower) / np.where(self.turns > 0, self.turns, np.nan))
 
     @property
     def unlimited(self) -> Flags:
@@ -50,14 +58,17 @@ class Modes:
         return self.points.theta[equal] if self.guide.model.curved else self.points.theta[:1]
 
     def with_copies(self) -> Points:
-        """The modes, and their copies a turn away whose flanks reach over a phase's bounds."""
+        """The modes, and their copies whole turns away whose flanks reach over a phase's bounds."""
         model, points = self.guide.model, self.points
         for index in np.flatnonzero((self.turns > 0) & model.boxed).tolist():
-            copies = Points.join(points, points)
-            copies.theta[:, index] += np.repeat([-1, 1], len(points)) * self.turns[index]
+            steps = np.outer(np.arange(1, REACH + 1), [-1, 1]).ravel()
+            copies = Points.join(*[points] * len(steps))
+            copies.theta[:, index] += steps.repeat(len(points)) * self.turns[index]
             values, errors = copies.theta[:, index], norms(copies.spread()[:, index])
             beyond = np.maximum(model.lower[index] - values, values - model.upper[index])
-            points = Points.join(points, copies[(beyond > 0) & (beyond < REACH * errors)])[:MOST_COPIES]
+            near = (beyond > 0) & ((beyond / errors) ** 2 + copies.q - points.q[0] < REACH**2)
+            near &= errors < self.turns[index]  # or the mode's own proposals reach everywhere
+            points = Points.join(points, copies[near])[:MOST_COPIES]
         return points
 
     def widths(self) -> Floats:
@@ -131,16 +142,28 @@ def _mirrored(modes: Modes) -> Flags:
     return np.asarray(same & free & (theta[: model.count] != 0))
 
 
+def _redeclared(modes: Modes, home: Floats | None, bounds: dict[int, tuple[float, float]]) -> Modes:
+    """The modes with other bounds on some parameters."""
+    if not bounds:
+        return modes
+    model, named = modes.priors.model, {modes.priors.model.names[i]: ends for i, ends in bounds.items()}
+    parameters = tuple(
+        replace(p, min=named[p.name][0], max=named[p.name][1], prior=Prior()) if p.name in named else p
+        for p in model.table.parameters
+    )
+    model = Model(replace(model.table, parameters=parameters), model.asymmetric, like=model)
+    return self_consistent(model, lambda model, _: _search(model, home))
+
+
 def find_modes(model: Model, home: Floats | None) -> Modes:
     """`home` holds the parameters' values from which a nonlinear model's search sets out."""
     modes = self_consistent(model, lambda model, _: _search(model, home))
-    model = modes.priors.model
-    signs = {model.names[i]: modes.points.theta[0, i] > 0 for i in np.flatnonzero(_mirrored(modes)).tolist()}
-    if not signs:
-        return modes
-    parameters = tuple(
-        p if p.name not in signs else replace(p, min=0.0) if signs[p.name] else replace(p, max=0.0)
-        for p in model.table.parameters
-    )
-    halved = Model(replace(model.table, parameters=parameters), model.asymmetric, like=model)
-    return replace(self_consistent(halved, lambda model, _: _search(model, home)), mirrored=tuple(signs))
+    # Bounds of one turn would cut the valley of an undetermined phase into strips. Without them it is whole.
+    loose = (np.abs(modes.turns_allowed - 1) < WHOLE) & (norms(modes.points[:1].spread()[0]) > modes.turns)
+    loose[modes.priors.sloped] = False
+    guide = modes.guide.model
+    freed = {i: (float(guide.lower[i]), float(guide.upper[i])) for i in np.flatnonzero(loose).tolist()}
+    modes = _redeclared(modes, home, dict.fromkeys(freed, (-math.inf, math.inf)))
+    best, mirrored = modes.points.theta[0], np.flatnonzero(_mirrored(modes)).tolist()
+    modes = _redeclared(modes, home, {i: (0, math.inf) if best[i] > 0 else (-math.inf, 0) for i in mirrored})
+    return replace(modes, mirrored=tuple(model.names[i] for i in mirrored), freed=freed)

@@ -22,6 +22,7 @@ GOOD_PACE, POOR_PACE, NO_PACE = 0.6, 0.3, 0.05  # shares of the proposals that a
 NOW_AND_THEN = 8  # sweeps between the moves that are only a safeguard
 MOST_CONDITIONAL = 48  # dimensions in which each chain can afford a fit of its own
 FEW_DIMENSIONS = 8  # in which a short run shows the correlations
+LEAPS = 3  # how many evaluations a trajectory costs, roughly
 PAVING = 48  # local proposals along a curved valley
 
 
@@ -66,13 +67,14 @@ class Chains:
         points = target.adopt(replace(points, root=_with_rows(points.root, caps)))
         turns = np.pad(modes.turns * modes.unlimited, (0, points.theta.shape[1] - model.size))
         self.space = space = Space(model, points, turns)
-        points.theta[:, space.phases] -= space.extra_turns(points.theta) * space.turns
+        if phases := space.phases:
+            points.theta[:, phases.indices] -= phases.extra_turns(points.theta) * phases.turns
         means, roots = space.offsets(points.theta), space.spreads(points)
         evidence = np.linalg.slogdet(np.linalg.qr(roots, mode="r"))[1] - (points.q - points.q[0]) / 2
         wider = 1 + 0.1 / math.sqrt(max(space.size / 4, 1))
         self.peaks = (np.exp(evidence - evidence.max()) + 0.05 / len(means), means, wider * roots)
         self.proposal = self.from_peaks = mixture_in(space, self.peaks)
-        self.trajectories, self.walk = Trajectories(space, self.guide.model), np.eye(space.size)
+        self.trajectories = Trajectories(space, self.guide.model)
         self.pace = 1.0  # how often the independent proposals were taken
         self.refit_pace = 1.0  # and those from the fit at each chain's variances
         self.trajectory_pace = 1.0
@@ -82,9 +84,10 @@ class Chains:
         self.log_scales = np.log1p(points.inflation)
         self.scales = np.exp(self.log_scales[home]) if target.latent else None
         self.precision = target.covariance.inverse(self.scales)
-        self.variances = WorkingVariances(target) if target.latent and target.working else None
+        stretches_sides = target.working and len(target.working.effects)
+        self.variances = WorkingVariances(target) if stretches_sides else None
         self.offsets, self.theta = means[home], points.theta[home]
-        self.distances = target.distances(self.theta)
+        self.rows = target.rows_at(self.theta, self.scales)
         self._set_scales(self.scales)
         self.linear = None
         if target.latent and not space.curved and space.size <= MOST_CONDITIONAL:
@@ -93,7 +96,7 @@ class Chains:
 
     def _set_scales(self, scales: Floats | None) -> None:
         self.scales, self.precision = scales, self.target.covariance.inverse(scales)
-        self.height = self.target.height(self.theta, self.distances, scales, self.precision)
+        self.height = self.target.height(self.theta, self.rows, self.precision)
         self.height += self.space.log_volume(self.offsets, self.theta)
 
     def _offer(
@@ -102,8 +105,8 @@ class Chains:
         """Accept or reject new offsets, and perhaps new variances. Returns the share that is accepted."""
         theta, covariance = self.space.theta(offsets), self.target.covariance
         precision = self.precision if scales is None else covariance.inverse(scales)
-        distances = self.target.distances(theta)
-        height = self.target.height(theta, distances, self.scales if scales is None else scales, precision)
+        rows = self.target.rows_at(theta, self.scales if scales is None else scales)
+        height = self.target.height(theta, rows, precision)
         height += self.space.log_volume(offsets, theta)
         if scales is not None and self.scales is not None:
             correction += _log_weight(scales, precision) - _log_weight(self.scales, self.precision)
@@ -111,8 +114,10 @@ class Chains:
         if scales is not None and self.scales is not None:
             self.scales = np.where(taken[:, None], scales, self.scales)
             self.precision = covariance.inverse(self.scales)
-        self.offsets[taken], self.theta[taken] = offsets[taken], theta[taken]
-        self.distances[taken], self.height[taken] = distances[taken], height[taken]
+        np.copyto(self.offsets, offsets, where=taken[:, None])
+        np.copyto(self.theta, theta, where=taken[:, None])
+        np.copyto(self.height, height, where=taken)
+        self.rows.take(rows, taken[:, None])
         return np.count_nonzero(taken) / self.count
 
     def _independent_move(self) -> None:
@@ -122,8 +127,10 @@ class Chains:
         if self.space.curved:
             return
         # Steps of many lengths suit a posterior whose width changes from place to place.
-        length = 2.4 / math.sqrt(len(self.walk)) * np.exp(self.rng.uniform(-2, 1, (self.count, 1)))
-        self._offer(self.offsets + length * self.rng.standard_normal(self.offsets.shape) @ self.walk)
+        length = 2.4 / math.sqrt(self.space.size) * np.exp(self.rng.uniform(-2, 1, (self.count, 1)))
+        self._offer(
+            self.offsets + length * self.rng.standard_normal(self.offsets.shape) @ self.trajectories.metric
+        )
         if self.priors.proper and not self.model.relations:
             redrawn, size = self.priors.redraw(self.rng, self.theta), self.model.size
             old, new = (self.priors.log_density(each[:, :size]) for each in (self.theta, redrawn))
@@ -173,22 +180,24 @@ class Chains:
         )
 
     def _sweep(self, step: int) -> None:
-        costly, safeguard = self.model.predictor.costly, step % NOW_AND_THEN == 0
+        costly = self.model.predictor.costly or self.model.x_errors is not None
+        safeguard = step % NOW_AND_THEN == 0
         if self.scales is not None:
+            covariance, rng = self.target.covariance, self.rng
             self._set_scales(
-                self.variances.step(self.rng, self.theta, self.distances, self.scales, self.precision)
+                self.variances.step(rng, self.theta, self.rows, self.scales, self.precision)
                 if self.variances
-                else next_scales(
-                    self.target.covariance, self.rng, self.distances, self.scales, self.precision
-                )
+                else next_scales(covariance, rng, self.rows.residuals, self.scales, self.precision)
             )
             if len(self.log_scales) > 1 and (safeguard or not costly):
                 self._jump()
         moves = {self._independent_move: self.pace}
         moves |= {} if self.linear is None else {self._refit: self.refit_pace}
-        steered = {self._trajectory: self.trajectory_pace} if self.steering else {}
-        if costly:  # each move is a call, so mostly the best one alone
-            moves |= steered
+        if costly:  # mostly the best move alone
+            if self.steering:
+                moves[self._trajectory] = self.trajectory_pace / (
+                    LEAPS if self.steering is self.target else 1
+                )
             every = [*moves, self._local_moves]
             trial = self.learning or step % NOW_AND_THEN in (0, NOW_AND_THEN // 2)
             turn = step if self.learning else step // (NOW_AND_THEN // 2)
@@ -206,10 +215,10 @@ class Chains:
         target, scales, precision = self.target, self.scales, self.precision
         if target.student:  # there a residual fixes its effect, whatever the last variances were
             unit = np.ones((self.count, len(target.covariance.nu)))
-            scales = next_scales(target.covariance, self.rng, self.distances, unit, precision)
+            scales = next_scales(target.covariance, self.rng, self.rows.residuals, unit, precision)
             precision = target.covariance.inverse(scales)
-        residuals, slopes, _ = target.residuals(self.theta, self.distances, self.scales)
-        return target.sources.draw(self.rng, residuals, slopes, scales, precision)
+        slopes = 1.0 if self.rows.slopes is None else self.rows.slopes
+        return target.sources.draw(self.rng, self.rows.residuals, slopes, scales, precision)
 
     @np.errstate(all="ignore")
     def run(self, steps: int, sweeps: int = 1) -> Floats:
@@ -249,7 +258,7 @@ class Chains:
         clipped = np.clip(draws, *np.quantile(draws, [0.003, 0.997], axis=0))
         root, centre = _covariance_root(clipped, len(draws) / 3), clipped.mean(0)
         if len(means) == 1 and not space.curved:
-            self.walk = self.trajectories.metric = root.T
+            self.trajectories.metric = root.T
         narrower = 1 - 0.05 / max(space.size / 2, 1)
         shapes = [
             (weights / weights.sum() * (0.3 if len(means) == 1 else 1), means, roots),

@@ -7,6 +7,7 @@ import numpy as np
 
 from stavetool.likelihood.points import Points, covariance_root, norms
 from stavetool.model.model import Model
+from stavetool.posterior.phases import Phases
 from stavetool.table import Floats
 
 NEWTON_STEPS = 12
@@ -53,13 +54,9 @@ class Space:
             self.response[:, self.kinked] = 0
         self.below = np.signbit(self.centre[self.kinked])
 
-        # One turn of each phase is sampled, around the value that suits the other parameters.
-        self.phases, others = np.flatnonzero(turns), np.flatnonzero(turns == 0)
-        self.turns, self.slips = turns[self.phases], np.eye(len(self.centre))[:, self.phases]
-        if len(self.phases):
-            sizes = np.maximum(norms(self.basis.T[others]), 1e-300)
-            slopes = np.linalg.lstsq(self.basis[:, others] / sizes, self.basis[:, self.phases])[0]
-            self.slips[others] = -slopes / sizes[:, None]
+        self.phases = Phases(model, self.centre, self.basis, turns) if turns.any() else None
+        if self.phases and model.relations:  # which a shift of a phase might break
+            self.phases.shifts *= 0
 
     def _bend(self, theta: Floats) -> Floats:
         own = theta[:, self.kinked]
@@ -69,26 +66,35 @@ class Space:
         return np.asarray(1.0 * np.signbit(theta[:, self.kinked]) - self.below)
 
     def theta(self, offsets: Floats) -> Floats:
-        theta = self.centre + offsets @ self.basis
-        return np.asarray(theta + self._bend(theta) if len(self.kinked) else theta)
+        theta: Floats = self.centre + offsets @ self.basis
+        if len(self.kinked):
+            theta += self._bend(theta)
+        if self.phases:
+            theta[:, self.phases.indices] += self.phases.curl(theta)
+        return theta
 
     def offsets(self, theta: Floats) -> Floats:
-        return np.asarray((theta - self._bend(theta) - self.centre) @ self.unwhiten)
+        flat = theta - self._bend(theta) - self.centre
+        if self.phases:
+            flat[:, self.phases.indices] -= self.phases.curl(theta)
+        return np.asarray(flat @ self.unwhiten)
 
     def spreads(self, points: Points) -> Floats:
         """The roots (point, coordinate, direction) of the points' covariances."""
         spreads = points.spread()
-        bent = self.response.T @ (self._sides(points.theta)[:, :, None] * spreads[:, self.kinked])
-        return np.asarray(self.unwhiten.T @ (spreads - bent))
+        flat = spreads - self.response.T @ (self._sides(points.theta)[:, :, None] * spreads[:, self.kinked])
+        if phases := self.phases:
+            flat[:, phases.indices] -= phases.curl_slopes(points.theta).mT @ spreads[:, phases.others]
+        return np.asarray(self.unwhiten.T @ flat)
 
     def gradient(self, theta: Floats, by_theta: Floats) -> Floats:
+        if phases := self.phases:
+            by_theta[:, phases.others] += np.vecdot(
+                phases.curl_slopes(theta), by_theta[:, None, phases.indices]
+            )
         if len(self.kinked):
             by_theta[:, self.kinked] += self._sides(theta) * (by_theta @ self.response.T)
         return np.asarray(by_theta @ self.basis.T)
-
-    def extra_turns(self, theta: Floats) -> Floats:
-        """(point, phase): by how many turns it lies outside the one that is sampled."""
-        return np.asarray(np.round((theta - self.centre) @ self.slips / self.turns))
 
     def log_volume(self, offsets: Floats, theta: Floats) -> Floats | float:
         """The prior's factor δ(relations) as a density on their surface, and its ends in the phases."""
@@ -98,7 +104,7 @@ class Space:
             volume = np.nan_to_num(
                 -np.linalg.slogdet(normals @ normals.mT)[1] / 2, nan=-np.inf, posinf=-np.inf
             )
-        return np.where(self.extra_turns(theta).any(1), -np.inf, volume) if len(self.phases) else volume
+        return np.where(self.phases.extra_turns(theta).any(1), -np.inf, volume) if self.phases else volume
 
     def _equations(self, offsets: Floats) -> tuple[Floats, Floats, Floats]:
         """The relations' violations, their gradients, and the violations that count as none."""

@@ -1,6 +1,6 @@
 """The log posterior of a batch of chains at given variances, and its gradient."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,10 +13,25 @@ from stavetool.model.model import Model
 from stavetool.model.nuisances import made_explicit
 from stavetool.posterior.nuisances import Sources
 from stavetool.posterior.priors import Priors
-from stavetool.table import Floats
+from stavetool.table import Flags, Floats
 
 DEAR_SOLVE = 5e3  # the `Covariance.cost` above which it pays to sample the shared effects too
 ROW_COST, COLUMNS_PER_ROW = 12, 100  # a sweep's work on a row, and the columns whose products cost as much
+
+
+@dataclass
+class Rows:
+    """Arrays (chain, row) that are kept, because the predictor is dear."""
+
+    distances: Floats  # unless x has errors: those are found anew for each variance
+    residuals: Floats
+    slopes: Floats | None = None  # of the residuals by the distances
+    from_x: Floats | None = None  # what errors in x add to −2 ln L
+
+    def take(self, other: "Rows", where: Flags) -> None:
+        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+            if mine is not None:
+                np.copyto(mine, theirs, where=where)
 
 
 class Target:
@@ -42,7 +57,6 @@ class Target:
         return modes
 
     def distances(self, theta: Floats) -> Floats:
-        """All that needs the predictor, unless x has errors."""
         return self.model.distance_values(theta)
 
     def linearised(self, theta: Floats, scales: Floats | None) -> Residuals:
@@ -50,31 +64,31 @@ class Target:
             return Residuals(*self.model.distances(theta))
         return self.working(theta, scales)
 
-    def residuals(
-        self, theta: Floats, distances: Floats, scales: Floats | None
-    ) -> tuple[Floats, Floats | float, Floats]:
-        """The residuals, their slopes by the distances, and what x adds to each row's −2 ln L."""
-        if (working := self.working) is None:
-            return distances, 1.0, np.zeros((1, 1))
-        if self.model.x_errors is not None:
+    def rows_at(self, theta: Floats, scales: Floats | None, distances: Floats | None = None) -> Rows:
+        """`distances` are those at θ, if they are known."""
+        if (working := self.working) is not None and self.model.x_errors is not None:
             found = working(theta, scales)
             # The determinant has the stretch of y's variance; it should have that of the row's whole one.
-            stretch, in_x = np.ones(distances.shape), 1 - np.asarray(found.y_shares)
+            stretch, in_x = np.ones(found.values.shape), 1 - np.asarray(found.y_shares)
             stretch[:, working.rows] = (working.sides(scales)[1] / working.quoted[1]) ** 2
-            return found.values, found.slopes, -np.log1p((stretch - 1) * in_x)
+            return Rows(found.values, found.values, np.asarray(found.slopes), -np.log1p((stretch - 1) * in_x))
+        distances = self.distances(theta) if distances is None else distances
+        if working is None:
+            return Rows(distances, distances)
         sides, error = working.quoted if scales is None else working.sides(scales)
         residuals, slopes = distances.copy(), np.ones(distances.shape)
         pulls, rates = sides.pulls(distances[:, working.rows])
         residuals[:, working.rows], slopes[:, working.rows] = error * pulls, error * rates
-        return residuals, slopes, np.zeros((1, 1))
+        return Rows(distances, residuals, slopes)
 
-    def height(self, theta: Floats, distances: Floats, scales: Floats | None, precision: Precision) -> Floats:
-        residuals, _, from_x = self.residuals(theta, distances, scales)
+    def height(self, theta: Floats, rows: Rows, precision: Precision) -> Floats:
+        residuals = rows.residuals
         if self.student:
             squares = residuals * residuals
             misfit = np.log1p(squares[:, self.rows] / self.tolerated) @ self.weight + squares @ self.known
         else:
-            misfit = np.vecdot(residuals, precision.solve(residuals[:, None])[:, 0]) + from_x.sum(1)
+            misfit = np.vecdot(residuals, precision.solve(residuals[:, None])[:, 0])
+            misfit += 0 if rows.from_x is None else rows.from_x.sum(1)
         return np.fmax(self.priors.log_density(theta[:, : self.model.size]) - misfit / 2, -np.inf)
 
     def gradient(self, theta: Floats, scales: Floats | None, precision: Precision) -> Floats:

@@ -7,7 +7,7 @@ from stavetool.fit.starts import spaced
 from stavetool.likelihood.objective import Likelihood
 from stavetool.model.covariance import Covariance, Precision, Totals
 from stavetool.model.model import Model
-from stavetool.posterior.target import Target
+from stavetool.posterior.target import Rows, Target
 from stavetool.table import Floats
 
 LOG_STEP = 1.5  # of a random walk in ln λ for a part with ν + M = 2: about its prior's width
@@ -61,38 +61,41 @@ class WorkingVariances:
         for part in np.flatnonzero(covariance.rank > 1).tolist():
             shared = (panel.rows[(panel.parts == part).any(1)].ravel() for panel in covariance.panels)
             links.append(np.concatenate([covariance.own_rows[own == part], *shared]))
-        groups = linked_rows(len(covariance), links)
+        self.groups = groups = linked_rows(len(covariance), links)
         self.group_of_part = groups[covariance.part_rows]
         self.over_rows = Totals(groups[self.rows], len(covariance))
         self.over_parts = Totals(self.group_of_part, len(covariance))
         self.steps = LOG_STEP * np.sqrt(2 / (covariance.nu + covariance.rank))
         self.steps *= on_awkward_rows == covariance.rank
 
-    def _terms(self, theta: Floats, distances: Floats, scales: Floats) -> tuple[Floats, Floats]:
+    def _terms(self, rows: Rows, scales: Floats) -> tuple[Floats, Floats]:
         """For the awkward rows: their terms in −2 ln L without the determinant, and their variances."""
-        residuals, _, from_x = self.target.residuals(theta, distances, scales)
         variances = self.covariance.uncorrelated(scales)
-        terms = (residuals * residuals / variances + from_x)[:, self.rows]
-        return np.nan_to_num(terms, nan=1e300), variances[:, self.rows]
-
-    def _choose(self, rng: np.random.Generator, rise: Floats, old: Floats, new: Floats) -> Floats:
-        taken = rng.standard_exponential(rise.shape) > rise / 2
-        return np.where(taken[:, self.group_of_part], new, old)
+        terms = rows.residuals**2 / variances + (0 if rows.from_x is None else rows.from_x)
+        return np.nan_to_num(terms[:, self.rows], nan=1e300, posinf=1e300), variances[:, self.rows]
 
     def step(
-        self, rng: np.random.Generator, theta: Floats, distances: Floats, scales: Floats, precision: Precision
+        self, rng: np.random.Generator, theta: Floats, rows: Rows, scales: Floats, precision: Precision
     ) -> Floats:
-        """The symmetric Gibbs step as a proposal and then, since it may be a poor one, a random walk."""
-        plain = self.target.residuals(theta, distances, None)[0]
-        plain = np.where(np.isfinite(plain), plain, distances)
-        drawn = next_scales(self.covariance, rng, plain, scales, precision)
-        (old, before), (new, after) = (self._terms(theta, distances, each) for each in (scales, drawn))
-        rise = new - old - plain[:, self.rows] ** 2 * (1 / after - 1 / before)
-        scales = self._choose(rng, self.over_rows(rise), scales, drawn)
-        if not self.steps.any():
-            return scales
-        moves = self.steps * rng.standard_normal(scales.shape)
-        drawn = np.minimum(scales * np.exp(moves), 1e30)
-        (old, before), (new, after) = (self._terms(theta, distances, each) for each in (scales, drawn))
-        prior = self.over_parts(self.covariance.nu * (moves + 1 / drawn - 1 / scales))
-        return self._choose(rng, self.over_rows(new - old + np.log(after / before)) + prior, scales, drawn)
+        """The symmetric Gibbs step as a proposal and then, since it may be a poor one, a random walk.
+
+        `rows` are brought up to date.
+        """
+        plain = self.target.rows_at(theta, None, rows.distances).residuals
+        plain = np.where(np.isfinite(plain), plain, 0)
+        for walking in range(1 + self.steps.any()):
+            if walking:
+                drawn = np.minimum(scales * np.exp(self.steps * rng.standard_normal(scales.shape)), 1e30)
+            else:
+                drawn = next_scales(self.covariance, rng, plain, scales, precision)
+            trial = self.target.rows_at(theta, drawn, rows.distances)
+            (old, before), (new, after) = self._terms(rows, scales), self._terms(trial, drawn)
+            if walking:
+                prior = self.covariance.nu * (np.log(drawn / scales) + 1 / drawn - 1 / scales)
+                rise = self.over_rows(new - old + np.log(after / before)) + self.over_parts(prior)
+            else:
+                rise = self.over_rows(new - old - plain[:, self.rows] ** 2 * (1 / after - 1 / before))
+            taken = rng.standard_exponential(rise.shape) > rise / 2
+            scales = np.where(taken[:, self.group_of_part], drawn, scales)
+            rows.take(trial, taken[:, self.groups])
+        return scales
