@@ -176,7 +176,7 @@ def test_bad_usage_writes_nothing(tmp_path, monkeypatch, arguments, message):
         ("{x: 1, quantity: bin1, value: 1, error: 1}, {x: 1, quantity: bin1, value: 2, error: 1}", False),
         ("{x: 1, quantity: bin1, value: 1, error: 1}, {x: 2, quantity: bin2, value: 2, error: 1}", False),
         (
-            "{x: 1, theory: 0, slopes: {a: 1}, value: 1, error: 1}, {x: 2, theory: 1, slopes: {a: 2}, value: 2, error: 1}",
+            "{x: 1, slopes: {a: 1}, value: 1, error: 1}, {x: 2, slopes: {a: 2}, value: 2, error: 1}",
             False,
         ),
     ],
