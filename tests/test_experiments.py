@@ -212,6 +212,36 @@ def test_every_method_takes_normalised_spectra(method, table_of):
     assert whole.gof.dof == cut.gof.dof
 
 
+@pytest.mark.parametrize("method", ["chi2", "pdg"])
+def test_asymmetric_errors_keep_the_sum(method, table_of):
+    document = spectra(1, 6, "correlation")
+    for row in document["measurements"]:
+        row["stat"] = {"plus": 1.1 * row["stat"], "minus": 0.9 * row["stat"]}
+    result = combine(table_of(document), method)
+    assert figures(result, [*BINS, "bin4"])[:, 0] @ WIDTHS == pytest.approx(1, abs=1e-5)
+    assert result.gof.dof == 4
+
+
+def test_percentages_of_the_fitted_value_leave_the_sum_fixed(table_of):
+    documents = [spectra(2, systematics=True, dropped=dropped) for dropped in (None, 4)]
+    for row in documents[0]["measurements"] + documents[1]["measurements"]:
+        row["sys"]["model"] = f"{100 * row['sys']['model'] / row['value']}%"
+    whole, cut = (combine(table_of(document), "chi2") for document in documents)
+    expected = figures(cut, BINS)
+    assert np.abs((figures(whole, BINS) - expected) / expected[:, 1:2]).max() < 0.05
+    assert whole.gof.dof == 4
+
+
+def test_two_bins_may_be_rounded_past_a_correlation_of_minus_one(table_of):
+    matrices = {"A": [[1.23e-4], [-4.12e-5, 1.37e-5]], "B": [[2.46e-4], [-8.22e-5, 2.74e-5]]}
+    groups = {group: {"covariance": {"stat": matrix}} for group, matrix in matrices.items()}
+    values = [("A", "low", 0.4), ("A", "high", 0.2), ("B", "low", 0.43), ("B", "high", 0.19)]
+    rows = [dict(zip(("group", "quantity", "value"), row, strict=True)) for row in values]
+    result = combine(table_of({"groups": groups, "measurements": rows}), "chi2")
+    assert figures(result, ["low"])[0] == pytest.approx([0.41, 8.2e-5**0.5, 8.2e-5**0.5], rel=2e-3)
+    assert result.gof.dof == 1
+
+
 def as_curve(document, model, **more):
     rows = [
         {key: given for key, given in row.items() if key != "quantity"}

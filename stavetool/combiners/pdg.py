@@ -73,15 +73,16 @@ def _scalings(work: Workspace, parts: list[Part]) -> tuple[Fit, list[procedure.S
     if len(parts) == 1 and len(parts[0].rows) == len(table) and len(parts[0].parameters) == model.count:
         fit = work.least_squares if as_chi2 else _central_fit(model, starts)
         return fit, [_scaling(fit)]
-    first = np.zeros(
-        len(table)
-    )  # so that each average stops its iteration where it would in a file of its own
+    # So that each average stops its iteration where it would in a file of its own.
+    first, blocks, apart = np.zeros(len(table)), model.symmetrised.covariance.blocks[: len(table)], True
     for part in parts:
+        # An error that is shared with another part is a row's own in this part alone.
+        apart = apart and np.isin(blocks, blocks[part.rows]).sum() == len(part.rows)
         alone = Model(replace(part.table, bin_nodes=model.table.bin_nodes))
         fit = _central_fit(alone, starts[:, part.parameters] if starts is not None and alone.curved else None)
         scalings.append(_scaling(fit))
         first[part.rows] = 0 if fit.likelihood.extra is None else fit.likelihood.extra[: len(part.rows)]
-    return work.least_squares if as_chi2 else _central_fit(model, starts, first), scalings
+    return work.least_squares if as_chi2 else _central_fit(model, starts, first if apart else None), scalings
 
 
 def _scaled_spread(local: Linearisation, parts: list[Part], scalings: list[procedure.Scaling]) -> Floats:

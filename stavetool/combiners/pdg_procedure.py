@@ -83,7 +83,7 @@ def _inputs(fit: Fit) -> tuple[Floats, Floats, Floats]:
     """For each measurement and control measurement: f − y, its working variance, and that of f."""
     model, rows = fit.model, fit.model.rows - (fit.model.size - fit.model.count)
     distances, jacobian = (each[0] for each in model.distances(model.inward(model.outward(fit.best.theta))))
-    variance = model.symmetrised.covariance.diagonal + (
+    variance = model.symmetrised.variances + (
         0 if fit.likelihood.extra is None else fit.likelihood.extra[:rows]
     )
     moves = jacobian[: model.count, :rows].T @ fit.best.spread()[0, : model.count]

@@ -46,7 +46,9 @@ class WorkingErrors:
     def sides(self, scales: Floats | None) -> tuple[Sides, Floats]:
         """The upper and lower errors of `rows`, and their root mean square."""
         covariance = self.covariance
-        variance = covariance.diagonal[None] if self.model.is_symmetrised else covariance.uncorrelated(scales)
+        variance = (
+            self.model.variances[None] if self.model.is_symmetrised else covariance.uncorrelated(scales)
+        )
         variance = (variance if self.extra is None else variance + self.extra)[:, self.rows]
         share, error = (
             np.clip(covariance.skew(scales)[:, self.rows] / variance, -MOST_SKEW, MOST_SKEW),

@@ -129,6 +129,14 @@ class Model:
             direction[null.rows] = null.direction
         return np.asarray(np.linalg.qr(directions.T)[0].T) if len(directions) else directions
 
+    @cached_property
+    def variances(self) -> Floats:
+        """The covariance's diagonal, without what frees its null directions."""
+        if not len(nulls := self.nulls):
+            return self.covariance.diagonal
+        along = self.covariance.project(nulls)
+        return np.asarray(self.covariance.diagonal - (nulls * (along @ along.T @ nulls)).sum(0))
+
     def _padded(self, own: Floats | Flags, nuisances: Flags | float) -> np.ndarray:
         return (
             own
