@@ -1,6 +1,6 @@
 """The coverage of gvm's three intervals, and its false alarms, on pseudo-data that stave does not draw.
 
-    python benchmarks/interval_coverage.py [EXPERIMENTS] [--cells REGEX] [--jobs N] [--whole]
+    python benchmarks/interval_coverage.py [EXPERIMENTS] [--cells REGEX] [--toys N] [--jobs N] [--whole]
 
 An interval covers if the rise in q at the true value is below the threshold there, so only that
 value is tested. `--whole` runs the whole method on each experiment instead, at 68.3% only.
@@ -30,7 +30,6 @@ from stavetool.model.model import Model
 from stavetool.studies.executor import cores, ordered_map
 
 LEVELS = np.array([0.6827, 0.95])
-TOYS = 199
 
 
 def quoted(rng, true, r):
@@ -108,7 +107,7 @@ CELLS["0.5 | global fit of 3 parameters"] = partial(formulas, r=0.5, tested="a")
 CELLS["0.5 | derived ratio of that fit"] = partial(formulas, r=0.5, tested="ratio")
 
 
-def at_true_value(rng, table, name, truth):
+def at_true_value(rng, table, name, truth, toys):
     """Toys, bartlett and asymptotic at each level, and then a false alarm."""
     plain = np.array([NormalDist().inv_cdf((1 + level) / 2) ** 2 for level in LEVELS])
     fit = best_fit(Model(table), uncertain=True)
@@ -117,29 +116,30 @@ def at_true_value(rng, table, name, truth):
     value = (truth - quantities.origin[index]) / quantities.unit[index]
     held = profile.at(np.array([index]), np.array([value]))
     rise = held.q[0] - fit.q
-    rank = (toys_at(Linearisation(likelihood, held), index).draw(rng, TOYS).statistic < rise).sum()
+    rank = (toys_at(Linearisation(likelihood, held), index).draw(rng, toys).statistic < rise).sum()
     factor = expected_statistic(toys_at(Linearisation(likelihood, fit.best), index))
-    covered = [np.clip(LEVELS * (TOYS + 1) - rank, 0, 1), rise < plain * factor, rise < plain]
-    misfits = goodness_toys(likelihood, fit.best).draw(rng, TOYS, enough=fit.q).statistic
-    return np.append(np.transpose(covered), (misfits > fit.q).sum() < 0.05 * (TOYS + 1))
+    covered = [np.clip(LEVELS * (toys + 1) - rank, 0, 1), rise < plain * factor, rise < plain]
+    misfits = goodness_toys(likelihood, fit.best).draw(rng, toys, enough=fit.q).statistic
+    return np.append(np.transpose(covered), (misfits > fit.q).sum() < 0.05 * (toys + 1))
 
 
-def whole_method(rng, table, name, truth):
-    result = combine(table, "gvm", toys=TOYS + 1, seed=int(rng.integers(2**31)))
+def whole_method(rng, table, name, truth, toys):
+    result = combine(table, "gvm", toys=toys, seed=int(rng.integers(2**31)))
     covered = any(low <= truth <= high for low, high in result.parameters[name].intervals)
     return covered, result.gof.p_value < 0.05
 
 
-def coverage(cell, experiments, trial):
+def coverage(cell, experiments, trial, toys):
     """In percent."""
     rng = np.random.default_rng(zlib.crc32(cell.encode()))
-    return 100 * np.mean([trial(rng, *CELLS[cell](rng)) for _ in range(experiments)], axis=0)
+    return 100 * np.mean([trial(rng, *CELLS[cell](rng), toys) for _ in range(experiments)], axis=0)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", type=int, nargs="?", default=4000)
     parser.add_argument("--cells", default="", help="only the rows whose first two columns match this")
+    parser.add_argument("--toys", type=int, default=199, help="for each experiment")
     parser.add_argument("--jobs", type=int, default=cores())
     parser.add_argument("--whole", action="store_true")
     given = parser.parse_args()
@@ -148,7 +148,7 @@ if __name__ == "__main__":
     print(f"| r | Inputs | {columns} | p < 0.05 |\n" + "|---" * (columns.count("|") + 4) + "|")
     trial = whole_method if given.whole else at_true_value
     results = ordered_map(
-        partial(coverage, experiments=given.experiments, trial=trial), cells, jobs=given.jobs
+        partial(coverage, experiments=given.experiments, trial=trial, toys=given.toys), cells, jobs=given.jobs
     )
     for cell, figures in zip(cells, results, strict=True):
         print("|", cell, "|", " | ".join(f"{figure:.1f}" for figure in figures), "|", flush=True)

@@ -14,13 +14,30 @@ GRID = 48
 STEPS = 60
 LOWEST, HIGHEST = -7.0, 12.0  # in ln(variance/noise): all but hidden, and all but exactly seen
 SEED = 20_240_604
+# A few parts cannot fix a distribution, and the best one for them makes intervals too narrow. So Jeffreys' prior
+# for the ratio counts as this many more parts.
+JEFFREYS_PARTS = 2.0
+# For one effect, pooling sets in between r = 0.22 and 0.45. Below, the fitted Q serves as well.
+TRUSTED_FROM, TRUSTED_AT = 0.1, 0.4  # in M/ν
+# The posterior's scatter is real once many parts have fixed the prior. With few it is mostly noise.
+HALF_SCATTER_PARTS = 30
+DRAWS, MOST_ENTRIES = (4, 128), 2e5  # choices of evidence, and those times parts
 
 
 class _Pool:
-    """`seen` is the share of each part's fitted variance that the data resolve, summed over its effects."""
+    """`seen` is the share of each part's fitted variance that the data resolve, summed over its effects.
+
+    `vague` is the weight, in parts, of Jeffreys' prior.
+    """
 
     def __init__(
-        self, covariance: Covariance, scales: Floats, inflation: Floats, seen: Floats, members: Flags
+        self,
+        covariance: Covariance,
+        scales: Floats,
+        inflation: Floats,
+        seen: Floats,
+        members: Flags,
+        vague: float = 0,
     ) -> None:
         self.nu, self.rank, scales = covariance.nu[members], covariance.rank[members], scales[members]
         share = np.clip(seen[members] / self.rank, 1e-30, 1 - 1e-9)
@@ -29,15 +46,18 @@ class _Pool:
         self.chi2 = self.nu * inflation[members] / share**2 / self.noise
         self.fitted = np.log(scales / self.noise)
         quoted = -np.log(self.noise)
-        top = min(max(quoted.max(), np.log1p(self.chi2 / self.rank).max()), HIGHEST) + 1
+        top = min(max(quoted.max(), np.log1p(self.chi2 / self.rank).max()), HIGHEST) + 1 + vague
         self.grid = np.linspace(min(max((quoted - 3 * (self.rank > 1)).min(), LOWEST), top - 1), top, GRID)
         ratios, below = np.exp(self.grid), np.minimum(quoted, top)[:, None] - self.grid
         fit = self.nu[:, None] * (below - np.exp(below)) - self.rank[:, None] * np.log1p(ratios)
         fit -= self.chi2[:, None] / (1 + ratios)
         likelihood = np.exp((fit - fit.max(1, keepdims=True)) / 2)
         self.prior = np.full(GRID, 1 / GRID)
+        jeffreys = ratios / (1 + ratios)
+        jeffreys *= vague / jeffreys.sum()
         for _ in range(STEPS):
-            self.prior *= (1 / (likelihood @ self.prior)) @ likelihood / len(likelihood)
+            counts = self.prior * ((1 / (likelihood @ self.prior)) @ likelihood)
+            self.prior = (counts + jeffreys) / (len(likelihood) + vague)
         self.posterior = likelihood * self.prior / (likelihood @ self.prior)[:, None]
 
     def log_factors(self) -> Floats:
@@ -66,16 +86,14 @@ def pooled_evidence(covariance: Covariance, scales: Floats, inflation: Floats, s
         np.log(covariance.nu * (1 + inflation) + (covariance.rank - covariance.measured) * scales),
         len(inflation),
     )
-    # The fitted Q serves as well at small r: for one effect, pooling sets in between r = 0.22 and 0.45.
-    trust = np.clip((covariance.rank / covariance.nu - 0.1) / 0.3, 0, 1)
+    trust = np.clip((covariance.rank / covariance.nu - TRUSTED_FROM) / (TRUSTED_AT - TRUSTED_FROM), 0, 1)
     if not trust.any():
         return np.asarray(np.exp(plain)[None])
     members = trust > 0
-    typical, drawn = _Pool(covariance, scales, inflation, seen, members).log_evidence(
-        int(np.clip(2e5 / count, 4, 128))
+    typical, drawn = _Pool(covariance, scales, inflation, seen, members, JEFFREYS_PARTS).log_evidence(
+        int(np.clip(MOST_ENTRIES / count, *DRAWS))
     )
-    # The posterior's scatter is real once many parts have fixed the prior. With few it is mostly noise.
-    scatter = members.sum() / (members.sum() + 30)
+    scatter = members.sum() / (members.sum() + HALF_SCATTER_PARTS)
     evidence = np.tile(plain, (len(drawn), 1))
     evidence[:, members] += trust[members] * (typical + scatter * (drawn - typical) - plain[members])
     return np.asarray(np.exp(evidence))
