@@ -15,11 +15,19 @@ from stavetool.likelihood.distributions import chi2_log_tail, chi2_quantile, log
 from stavetool.table import Floats
 
 BUDGET = 6e6  # in the units of `Toys.cost`: a second or two
-FEWEST, FIRST_BATCH, MOST = 600, 1000, 400_000
+FEWEST, FIRST_BATCH = 600, 1000
+MOST = 100_000  # these fix an interval's coverage to 0.15 points
 ELITE = 0.1  # the share of a batch that the next tilt is fitted to
 FARTHEST_LOG_P = -30.0  # about 7.4 sigma
+MOST_TILTS = 8
+FEWEST_BEYOND = 30  # toys above a level, for its probability to be measured
 SIGNIFICANCE_NOISE = 0.015
+FAR_LOG_P, FAR_NOISE = -9.0, 2.5  # past 3.8 sigma, so many times that noise is allowed
 WIDTH_NOISE = 0.007
+MARGIN, LARGEST_EXCESS = (
+    1.1,
+    1.8,
+)  # on the toys that the noise asks for; the most excess that is believed
 
 
 class _Tail:
@@ -74,7 +82,7 @@ class Sample:
 
     def approach(self, target: Callable[[], float]) -> None:
         """Tilt until a fair share of the toys lies above `target` (the cross-entropy method)."""
-        for _ in range(8):
+        for _ in range(MOST_TILTS):
             elite = float(np.sort(self.latest.statistic)[-int(ELITE * len(self.latest.statistic))])
             reached = elite >= target()
             if reached and len(self.counts) == 1:
@@ -108,8 +116,10 @@ class Sample:
     def refine(self, excess_noise: Callable[[], float]) -> None:
         """Draw until the noise, as a multiple of what is allowed, is below 1."""
         while len(self) < self.most:
-            wanted = self.most if self.fixed else 1.1 * len(self) * min(excess_noise(), 1.8) ** 2
-            if wanted <= 1.1 * len(self) and not self.fixed:
+            wanted = (
+                self.most if self.fixed else MARGIN * len(self) * min(excess_noise(), LARGEST_EXCESS) ** 2
+            )
+            if wanted <= MARGIN * len(self) and not self.fixed:
                 return
             self.add(int(min(max(wanted, len(self) + self.batch / 2), self.most)) - len(self))
 
@@ -134,7 +144,9 @@ def equivalent_chi2(toys: Toys, observed: float, seed: int, count: int | None) -
     sample.approach(lambda: observed)
 
     def reach() -> float:
-        return float(min(np.sort(sample.draws.statistic)[-30], sample.tail.value(FARTHEST_LOG_P - 5)))
+        return float(
+            min(np.sort(sample.draws.statistic)[-FEWEST_BEYOND], sample.tail.value(FARTHEST_LOG_P - 5))
+        )
 
     def noise() -> float:
         level = min(observed, reach())
@@ -142,7 +154,7 @@ def equivalent_chi2(toys: Toys, observed: float, seed: int, count: int | None) -
         sigmas = significance(log_p)
         return sample.agreement(level)[1] * math.exp(log_p + sigmas**2 / 2) * math.sqrt(math.pi / 2)
 
-    allowed = SIGNIFICANCE_NOISE * (1 if sample.tail.log_p(observed) > -9 else 2.5)
+    allowed = SIGNIFICANCE_NOISE * (1 if sample.tail.log_p(observed) > FAR_LOG_P else FAR_NOISE)
     sample.refine(lambda: noise() / allowed)
     far = reach()
     if observed <= far:
@@ -162,7 +174,7 @@ def threshold(
     sample, log_p = Sample(toys, seed, count, share, steepness is None), chi2_log_tail(sigmas**2, 1)
     if log_p < math.log(toys.untilted_reach):
         sample.approach(
-            lambda: float(sample.tail.value(log_p)) if sample.tail.depth[-30] > -log_p else np.inf
+            lambda: float(sample.tail.value(log_p)) if sample.tail.depth[-FEWEST_BEYOND] > -log_p else np.inf
         )
     # The ratio of the two quantiles varies slowly, so its mean over nearby levels is much less noisy.
     # It curves as r passes 0.5, and then the window must narrow.

@@ -14,8 +14,8 @@ GRID = 48
 STEPS = 60
 LOWEST, HIGHEST = -7.0, 12.0  # in ln(variance/noise): all but hidden, and all but exactly seen
 SEED = 20_240_604
-# A few parts cannot fix a distribution, and the best one for them makes intervals too narrow. So Jeffreys' prior
-# for the ratio counts as this many more parts.
+# A few parts cannot fix a distribution, and the best one for them makes intervals too narrow. So Jeffreys'
+# prior for the ratio counts as this many more parts.
 JEFFREYS_PARTS = 2.0
 # For one effect, pooling sets in between r = 0.22 and 0.45. Below, the fitted Q serves as well.
 TRUSTED_FROM, TRUSTED_AT = 0.1, 0.4  # in M/ν

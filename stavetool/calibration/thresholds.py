@@ -109,7 +109,8 @@ class ToyThresholds:
             return known
         steepness = np.inf  # at another minimum only the level matters
         if np.isfinite(width):
-            steepness = abs(self.profile.slopes(point, np.array([index]))[0]) * width
+            reach = max(width, abs(value - self.best[index]))  # a far piece matters by where it lies
+            steepness = abs(self.profile.slopes(point, np.array([index]))[0]) * reach
         return self._keep(index, toys, steepness, float(self(np.array([index]), np.array([value]))[0]))
 
     def _wanted(self, index: int, pieces: Pieces, first: bool) -> list[tuple[float, float]]:

@@ -20,7 +20,8 @@ from stavetool.fit.linearisation import Linearisation
 from stavetool.fit.reduced import quickest_search
 from stavetool.fit.search import Fit
 from stavetool.fit.self_consistency import best_fit
-from stavetool.likelihood.distributions import goodness
+from stavetool.likelihood.distributions import chi2_log_tail, goodness
+from stavetool.likelihood.gamma_variance import MILD_NU
 from stavetool.likelihood.objective import Likelihood
 from stavetool.model.model import Model
 from stavetool.options import Options
@@ -28,6 +29,7 @@ from stavetool.results import Column, GoodnessOfFit, Listing, Result
 from stavetool.table import Floats, Indices, Table
 
 DETACHED = 1e14  # a variance that leaves a row no say
+GOOD_FIT = math.log(0.01)  # a p-value
 NOTABLE_NOISE = 0.012  # of a half-width: more can change its second digit
 
 
@@ -105,7 +107,13 @@ def _canonical(table: Table) -> Table:
 
 
 def fit_errors_on_errors(work: Workspace) -> Fit:
-    return best_fit(Model(_canonical(work.model.table), work.options.asymmetric), True, work.home)
+    model, home, starts = Model(_canonical(work.model.table), work.options.asymmetric), work.home, None
+    if home is not None and (model.covariance.nu >= MILD_NU).all():
+        gaussian = work.least_squares
+        # With no outlier to hide another curve, the χ² fit's search has found all that there are.
+        if chi2_log_tail(gaussian.q, max(model.dof, 1)) > GOOD_FIT and not gaussian.degenerate_gain:
+            starts = gaussian.model.outward(gaussian.minima.theta)
+    return best_fit(model, True, home, starts)
 
 
 def combine(work: Workspace) -> Result:

@@ -1,6 +1,6 @@
 """The profile likelihood: the best fit with a parameter, or any function of them, held at a value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from stavetool.model.quantities import Quantities
 from stavetool.table import Floats, Indices
 
 TOLERANCE, ITERATIONS = 1e-8, 300
+NO_GAIN = 1e-5  # in q
 MOST_BRANCHES = 8
 STARTS_PER_POINT = 24
 LINEAR_MISS = (
@@ -33,6 +34,7 @@ class Profile:
     likelihood: Likelihood
     minima: Points
     quantities: Quantities
+    searched: set[str] = field(default_factory=set)  # the points that have no lower branch
 
     @property
     def curved(self) -> bool:
@@ -156,22 +158,26 @@ class Profile:
             best[other.q < best.q] = other[other.q < best.q]
         if not bumpy:
             return best
-        if isinstance(likelihood, Reduced):
-            return likelihood.deepest(best, held)
-        if len(doubtful := np.flatnonzero(~unrivalled(likelihood, best))):
-            best[doubtful] = self._searched(best[doubtful], held[doubtful], gradients[doubtful])
+        # Intervals are walked again whenever a threshold changes, and most of their ends stay put.
+        names = [self.quantities.names[index] for index in indices]
+        keys = [f"{name} {value:.9g} {q:.9g}" for name, value, q in zip(names, values, best.q, strict=True)]
+        if len(new := np.flatnonzero([key not in self.searched for key in keys])):
+            found = self._searched(best[new], held[new], gradients[new])
+            self.searched.update(keys[index] for index in new[found.q > best.q[new] - NO_GAIN])
+            best[new] = found
         return best
 
     def _searched(self, best: Points, held: Held, gradients: Floats) -> Points:
         likelihood = self.likelihood
-        most = max(affordable(likelihood, STARTS_PER_POINT * len(best)) // len(best), 2)
-        owners, theta = starts.rivals(likelihood, best, most, gradients)
-        found = settle(likelihood, theta, held[owners]) if len(owners) else best[owners]
-        for point in range(len(best)) if likelihood.iterative else set(owners.tolist()):
-            rivals = Points.join(best[point : point + 1], found[owners == point])
-            if likelihood.iterative:
-                rivals = Points.join(
-                    rivals, restretched(likelihood, rivals.lowest(), held[point : point + 1])
-                )
-            best[np.array([point])] = rivals.lowest()
+        if isinstance(likelihood, Reduced):
+            return likelihood.deepest(best, held)
+        doubtful = np.flatnonzero(~unrivalled(likelihood, best))
+        if len(chosen := doubtful if likelihood.model.gaussian else np.arange(len(best))):
+            most = max(affordable(likelihood, STARTS_PER_POINT * len(chosen)) // len(chosen), 2)
+            owners, theta = starts.rivals(likelihood, best[chosen], most, gradients[chosen])
+            if len(owners):
+                best.keep_lowest(chosen[owners], settle(likelihood, theta, held[chosen[owners]]))
+        if likelihood.iterative and len(doubtful):
+            owners, found = restretched(likelihood, best[doubtful], held[doubtful])
+            best.keep_lowest(doubtful[owners], found)
         return best

@@ -20,7 +20,6 @@ from stavetool.table import Floats
 # until the full form can afford only a few starts.
 REDUCED_ABOVE, REDUCED_ABOVE_AT_LARGE_R = 3e3, 5e4
 EXACT, ROUGH, FROZEN = 1e-13, 1e-6, 1e-4  # tolerances in q: of a result, of a search, and of a start
-LOWER_BRANCH = 1e-4  # in q
 FAR = 4.0  # a variance this many times the reference's, or its inverse, slows the steps: refer to it instead
 LINEARISATIONS, ON_TARGET = 12, 1e-6  # for a held function; in its errors
 RELEASED, PINNED = 100.0, -0.97  # inflations that let a part take any misfit, and next to none
@@ -163,14 +162,16 @@ class Reduced(Likelihood):
         for chunk in (slice(start, start + width) for start in range(0, len(owners), width)):
             own = owners[chunk]
             rivals = self.settle(points.theta[own], starts[chunk], held[own], ROUGH)
-            lower = np.flatnonzero(rivals.converged & (rivals.q < points.q[own] - LOWER_BRANCH))
-            lower = lower[np.argsort(-rivals.q[lower])]  # of several for one point, the last written stands
-            points[own[lower]] = rivals[lower]
+            points.keep_lowest(own[rivals.converged], rivals[rivals.converged])
         return points
 
 
 def quickest_search(
-    likelihood: Likelihood, *, home: Floats | None = None, known: Points | None = None
+    likelihood: Likelihood,
+    start: Floats | None = None,
+    *,
+    home: Floats | None = None,
+    known: Points | None = None,
 ) -> Fit:
     """`search`, by the reduced form where that is much the quicker."""
     model, parts = likelihood.model, likelihood.parts
@@ -180,4 +181,4 @@ def quickest_search(
         found = reduced.minima()
         if ((found.theta[0] >= model.lower) & (found.theta[0] <= model.upper)).all():
             return search(reduced, known=found)
-    return search(likelihood, home=home, known=known)
+    return search(likelihood, start, home=home, known=known)

@@ -96,7 +96,7 @@ def _widen(likelihood: Likelihood, found: Points) -> Points:
             rivals = np.flatnonzero(found.q < found.q[0] + RIVAL)[
                 : affordable(likelihood, STRETCH_STARTS) // 60 + 1
             ]
-            found = distinct(Points.join(found, *(restretched(likelihood, found[i : i + 1]) for i in rivals)))
+            found = distinct(Points.join(found, restretched(likelihood, found[rivals])[1]))
         if complete or not found.q[0] < best - GAIN:
             break
     return found

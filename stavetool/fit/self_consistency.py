@@ -54,13 +54,16 @@ def self_consistent(
     raise FitError("the percentage errors and the fitted values did not settle; give the errors as numbers")
 
 
-def best_fit(model: Model, uncertain: bool = False, home: Floats | None = None) -> Fit:
-    """The global fit, by χ² or with errors on errors. `home` holds parameter values in the table's units."""
+def best_fit(
+    model: Model, uncertain: bool = False, home: Floats | None = None, starts: Floats | None = None
+) -> Fit:
+    """The global fit, by χ² or with errors on errors. `home` and `starts` are in the table's units."""
 
     def fit(model: Model, last: Fit | None) -> tuple[Fit, Floats]:
         likelihood = Likelihood(model, uncertain)
         near = None if home is None or last else likelihood.model.inward(home)
-        found = quickest_search(likelihood, home=near, known=last.minima if last else None)
+        start = None if starts is None or last else likelihood.model.inward(starts)
+        found = quickest_search(likelihood, start, home=near, known=last.minima if last else None)
         return found, model.predictions(found.theta)
 
     return self_consistent(

@@ -14,7 +14,8 @@ STRETCH_STARTS = 400
 INFLATED = 0.5  # half of the inflation at which a part's term turns concave
 # One part against known errors has a second minimum only once it could take up 27/8 of its M + ν in χ².
 TEMPTING = 1.5
-NEARLY_SYMMETRIC = 1.2  # a ratio of an error's sides whose kink makes no minimum of any depth
+# Stretching a part until its term turns concave costs (M + ν) ln 2, which this share of M + ν in χ² may pay.
+AFFORDS_STRETCH = 0.3
 FEW_PARTS = 16  # in a block this small, any part may take over from any other
 
 
@@ -30,18 +31,15 @@ def _chi2_drops(likelihood: Likelihood, point: Points, residuals: Floats, jacobi
 
 
 def unrivalled(likelihood: Likelihood, points: Points) -> Flags:
-    """The minima that need no search for others.
+    """The minima from which no other stretch leads to another.
 
     q is convex while no inflation passes 1. A point that is well inside that region has a rival only if some
     part could take up enough χ² to pay for leaving it.
     """
-    parts, model = likelihood.parts, likelihood.model
-    if parts is None or not parts.mild or model.has_kinks or model.x_errors is not None:
+    parts = likelihood.parts
+    if parts is None or not parts.mild:
         return np.zeros(len(points), dtype=bool)
     calm = (points.inflation.max(1) < INFLATED) & np.isfinite(points.q)
-    if likelihood.working:
-        sides = likelihood.working.quoted[0]
-        calm &= np.abs(np.log(sides.plus / sides.minus)).max() < np.log(NEARLY_SYMMETRIC)
     for index in np.flatnonzero(calm & (points.q > TEMPTING * parts.weight.min())):
         point = points[index : index + 1]
         drops = _chi2_drops(likelihood, point, *linearised(likelihood, point))
@@ -63,7 +61,7 @@ def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[F
     released = 10 * (1 + misfit) / np.clip(share, 1e-4, 1)
     # A stretch moves most readily to a part that is already inflated, or whose block fits badly.
     chi2_drop = _chi2_drops(likelihood, point, residuals, jacobian)
-    # A inflated part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
+    # An inflated part can hand over to one on its own row, to a shared one, or to any if it is itself shared.
     inflated, shared = (
         inflation > INFLATED,
         covariance.shared_parts | (covariance.part_rows >= model.rows - explicit),
@@ -73,8 +71,9 @@ def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[F
     )
     contested |= (shared | (np.bincount(blocks)[blocks] <= FEW_PARTS)) & np.isin(blocks, blocks[inflated])
     ranked = np.argsort(-(np.log1p(misfit) * contested + np.log1p(chi2_drop + inflation)), kind="stable")
-    # Stretching a part until its term turns concave costs (M + ν) ln 2, which must be able to pay.
-    ranked = ranked[(contested | (chi2_drop > 0.3 * (covariance.measured + covariance.nu)))[ranked]]
+    assert likelihood.parts is not None
+    enough = (TEMPTING if likelihood.parts.mild else AFFORDS_STRETCH) * likelihood.parts.weight
+    ranked = ranked[(contested | (chi2_drop > enough))[ranked]]
     trials, touched = [], []
     for part in ranked.tolist():
         rivals = (blocks == blocks[part]) & (inflation > INFLATED)
@@ -103,26 +102,26 @@ def other_stretches(likelihood: Likelihood, point: Points, most: int) -> tuple[F
     return np.reshape(trials, (-1, len(inflation))), np.array(touched), blocks
 
 
-def restretched(likelihood: Likelihood, point: Points, held: Held | None = None) -> Points:
-    """The minima reached by changing which uncertain error is stretched."""
-    inflations, touched, blocks = other_stretches(likelihood, point, affordable(likelihood, STRETCH_STARTS))
-    if not len(inflations):
-        return point
-    same = np.zeros(len(inflations), dtype=np.intp)
-    found = descend(
-        likelihood,
-        point.theta[same],
-        inflations,
-        None,
-        held and held[same],
-        tolerance=ROUGH,
-        iterations=ROUGH_STEPS,
-    )
-    improved = np.flatnonzero(found.q < point.q[0] - GAIN)
-    if len(set(touched[improved].tolist())) < 2:
-        return found
+def restretched(likelihood: Likelihood, points: Points, held: Held | None = None) -> tuple[Indices, Points]:
+    """The minima reached by changing which uncertain error is stretched, and first the point of each."""
+    most = affordable(likelihood, STRETCH_STARTS)
+    trials = [other_stretches(likelihood, points[i : i + 1], most) for i in range(len(points))]
+    owners = np.arange(len(points)).repeat([len(trial[0]) for trial in trials])
+    if not len(owners):
+        return owners, points[owners]
+
+    def settled(owners: Indices, inflations: Floats) -> Points:
+        theta, kept = points.theta[owners], held and held[owners]
+        return descend(likelihood, theta, inflations, None, kept, tolerance=ROUGH, iterations=ROUGH_STEPS)
+
+    found = settled(owners, np.vstack([trial[0] for trial in trials]))
+    touched, blocks = np.concatenate([trial[1] for trial in trials]), trials[0][2]
     # Gains in separate blocks add up, so take them all at once.
-    merged = point.inflation.copy()
+    merged, improved = points.inflation.copy(), np.flatnonzero(found.q < points.q[owners] - GAIN)
     for walker in improved[np.argsort(-found.q[improved])]:
-        merged[0, blocks == touched[walker]] = found.inflation[walker, blocks == touched[walker]]
-    return Points.join(found, descend(likelihood, point.theta, merged, None, held, tolerance=ROUGH))
+        block = blocks == touched[walker]
+        merged[owners[walker], block] = found.inflation[walker, block]
+    gains = np.unique(np.column_stack([owners, touched])[improved], axis=0)[:, 0].astype(np.intp)
+    if not len(several := np.flatnonzero(np.bincount(gains) > 1)):
+        return owners, found
+    return np.append(owners, several), Points.join(found, settled(several, merged[several]))

@@ -71,6 +71,12 @@ class Points:
     def join(cls, *batches: Self) -> Self:
         return cls(*(np.concatenate([getattr(b, field.name) for b in batches]) for field in fields(cls)))
 
+    def keep_lowest(self, owners: Indices, rivals: Self) -> None:
+        """Replace each point by the lowest of its rivals, if that is lower."""
+        lower = np.flatnonzero(rivals.q < self.q[owners])
+        lower = lower[np.argsort(-rivals.q[lower])]  # of several for one point, the last written stands
+        self[owners[lower]] = rivals[lower]
+
     def lowest(self) -> Self:
         return self[np.array([self.q.argmin()])]
 

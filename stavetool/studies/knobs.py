@@ -140,9 +140,7 @@ def error_knob(table: Table, name: str) -> Knob:
         raise table.refusal(f"{name!r} is excluded, so its error changes nothing; include it first", row)
     among_included = np.count_nonzero(~table.excluded[:row])
     if any(among_included in null.members for null in decompose(table.included).nulls):
-        cause = (
-            "is a bin of a normalised spectrum, whose errors cannot change one by one"
-        )
+        cause = "is a bin of a normalised spectrum, whose errors cannot change one by one"
         raise table.refusal(f"{name!r} {cause}; exclude another of its bins first", row)
     quoted = _total_error(table, row)
     note = f"The quoted error of {name} is {f'{notation.size_text(quoted)} {table.unit}'.strip()}."
