@@ -100,3 +100,9 @@ def test_jobs_and_dask_give_the_same_numbers(extra):
 def test_a_muddled_request_is_refused(arguments, cause):
     run = stave("toys", INPUTS / "lyons.yaml", *arguments)
     assert run.exit_code == 2 and cause in run.stderr
+
+
+def test_a_truth_on_its_bound_is_covered_by_the_intervals_that_end_there(tmp_path):
+    text = "parameters: {mu: {min: 0.1}}\nmeasurements: [{value: -0.7, error: 0.3}]"
+    (row,) = study(write(tmp_path / "bound.yaml", text), "-m", "chi2", "--toys", 2000)["toys"]
+    assert row["coverage"] == approx(stats.norm.cdf(1), abs=3.5 * row["coverage_error"])

@@ -31,6 +31,7 @@ MOST_DISTORTION = 3.0  # an end that far out may be so many times nearer or fart
 SAME_MINIMUM = 0.05  # in errors
 # From this ν on (r up to 0.35), a stretch costs too much for a second minimum to hide behind a convex first.
 LEAST_MILD_NU = 4.0
+MOST_BOUNDED = 200  # measurements: the bound on a mixture's gain holds a grid in memory for each
 RIVAL = 2.0  # times the threshold, and as much again: a minimum below that may add a piece
 
 
@@ -107,7 +108,7 @@ def batched_methods(data: PseudoData, options: Options) -> set[str]:
         "pdg": not model.bounded
         and (_is_mean(model) or (one_curve and constant_as_quantity(table) is table)),
         "gvm": not len(covariance.nu) or (same_parts and (options.interval == "asymptotic" or shares_toys)),
-        "gmm": plain_mean and not options.components,
+        "gmm": plain_mean and len(table) <= MOST_BOUNDED and not options.components,
     }
     return {method for method, can in able.items() if can}
 

@@ -30,7 +30,7 @@ INNER_TOYS = 400
 ALARM = 0.05
 BINS = 20
 # Experiments are drawn in blocks, so that a seed gives the same ones to any choice of methods.
-BLOCK, BLOCK_WORK = 250, 1e6  # the most of them, and their work in the units of `Likelihood.cost`
+BLOCK, BLOCK_WORK = 250, 2e6  # the most of them, and their parameters times `Likelihood.cost`
 CHUNK = 10  # of a block, for one worker at a time, if some method takes them one by one
 ROUNDING = 1e-9  # in errors: an interval that ends on a bound covers a truth that lies there
 
@@ -42,7 +42,7 @@ class _Record:
 
     def __init__(self, data: PseudoData, count: int) -> None:
         self.names, self.truth = tuple(data.truth), np.array(list(data.truth.values()))
-        self.slack, self.units = ROUNDING * data.errors + 1e-13 * np.abs(self.truth), _units(data)
+        self.slack, self.units = ROUNDING * data.errors, _units(data)
         self.values, self.widths, self.covered = np.full((3, count, len(self.names)), np.nan)
         self.p_values, self.split = np.full(count, np.nan), np.zeros(count, dtype=bool)
         self.entered = np.zeros(count, dtype=bool)
@@ -94,7 +94,8 @@ class _Experiments:
 
     @property
     def block(self) -> int:
-        return int(np.clip(BLOCK_WORK / Likelihood(self.data.model, self.data.uncertain).cost, CHUNK, BLOCK))
+        work = self.data.model.count * Likelihood(self.data.model, self.data.uncertain).cost
+        return int(np.clip(BLOCK_WORK / work, CHUNK, BLOCK))
 
     def chunks(self) -> list[tuple[int, slice]]:
         """Each one's block, and its place in that."""
@@ -140,7 +141,9 @@ def _listings(tally: Tally, experiments: _Experiments) -> tuple[Listing, Listing
                 mean, square = (tally[method, name, key, power] / max(count, 1) for power in (1, 2))
                 variance = square - mean * mean  # a constant width leaves only rounding here
                 error = math.sqrt(variance / max(count - 1, 1)) if variance > 1e-10 * square else 0.0
-                cells += [mean * unit, error * unit] if count else [None, None]
+                cells += (
+                    [mean * unit, error * unit if math.isfinite(mean) else None] if count else [None, None]
+                )
             rows.append(
                 (method, name, *cells, *_share(tally[method, "alarms"], tested), tally[method, "failed"])
             )
