@@ -80,6 +80,13 @@ def test_a_batch_settles_most_experiments_of_a_plain_average(method):
     assert compare(pseudo(stavetool.load(INPUTS / "five.yaml")), method, ASYMPTOTIC, 20) > 0.8
 
 
+@pytest.mark.parametrize("method", ["chi2", "pdg", "gvm", "gmm"])
+def test_an_average_near_its_bound(table_from, method):
+    rows = "measurements: [{value: 0.5, stat: 1, sys: 1}, {value: 1, error: 1}, {value: 2, error: 2}]"
+    data = pseudo(table_from(f"r: 0.2\nparameters: {{mu: {{min: 0}}}}\n{rows}"))
+    assert method in batched_methods(data, ASYMPTOTIC) and compare(data, method, ASYMPTOTIC, 25) > 0.2
+
+
 def test_a_large_r_can_hide_a_second_minimum_among_shared_errors():
     assert compare(pseudo(stavetool.load(INPUTS / "groups.yaml").with_r(1)), "gvm", ASYMPTOTIC, 120) < 0.5
 

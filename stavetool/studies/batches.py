@@ -105,8 +105,7 @@ def batched_methods(data: PseudoData, options: Options) -> set[str]:
     same_parts &= model.uncertain is model
     able = {
         "chi2": True,
-        "pdg": not model.bounded
-        and (_is_mean(model) or (one_curve and constant_as_quantity(table) is table)),
+        "pdg": _is_mean(model) or (one_curve and constant_as_quantity(table) is table),
         "gvm": not len(covariance.nu) or (same_parts and (options.interval == "asymptotic" or shares_toys)),
         "gmm": plain_mean and len(table) <= MOST_BOUNDED and not options.components,
     }
@@ -180,7 +179,12 @@ class Batch:
             chi2, dof = np.vecdot(residuals, precision.solve(residuals[:, None])[:, 0]), kept.sum(1) - 1
         factors = np.array(list(map(pdg_procedure.scale_factor, chi2.tolist(), dof.tolist())))
         centres = plain.values[:, :, None]
-        return replace(plain, ends=centres + factors[:, None, None] * (plain.ends - centres))
+        ends, quantities = centres + factors[:, None, None] * (plain.ends - centres), self.model.reported
+        # An interval that meets a bound is not simply stretched.
+        lower, upper = quantities.outward(np.array([quantities.lower, quantities.upper]))[:, fits.indices]
+        margin = SAME_MINIMUM * self.data.errors
+        inside = ((ends[:, :, 0] > lower + margin) & (ends[:, :, 1] < upper - margin)).all(1)
+        return replace(plain, ends=ends, settled=plain.settled & inside)
 
     def _gmm(self) -> Outcomes:
         """Where no mixture can gain what the criterion asks of a second component, it is χ²'s result."""
