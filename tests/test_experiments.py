@@ -114,6 +114,14 @@ def test_one_postfit_input_gives_back_its_own_fit(method):
         assert nuisances(result, ["jes", "btag-A"]) == pytest.approx(np.array(expected))
 
 
+def test_a_fits_own_pulls_are_no_tension_with_errors_on_errors_either():
+    table = load(CASES / "postfit.yaml")
+    alone = combine(table, "gvm", r=0.3, exclude="mass-B").gof
+    assert (alone.statistic, alone.dof) == pytest.approx((0, 0), abs=1e-6)
+    slight, gaussian = combine(table, "gvm", r=1e-3, interval="asymptotic").gof, combine(table, "chi2").gof
+    assert (slight.statistic, slight.dof) == pytest.approx((gaussian.statistic, 1), rel=1e-4)
+
+
 def test_an_excluded_fit_constrains_nothing_though_its_group_stays(table_of):
     fit = {"names": ["fit", "jes"], "covariance": [[1], [0.1, 0.04]], "pulls": {"jes": 1.5}}
     rows = [{"name": "fit", "value": 3, "exclude": True}, {"value": 5, "stat": 0.3, "sys": {"jes": 0.4}}]

@@ -8,6 +8,7 @@ import numpy as np
 
 from stavetool.calibration import importance
 from stavetool.calibration.bartlett import expected_statistic
+from stavetool.calibration.postfit_goodness import given_postfits
 from stavetool.calibration.shared_toys import SharedToys
 from stavetool.calibration.thresholds import ToyThresholds, toys_at
 from stavetool.calibration.toys import Toys
@@ -149,7 +150,8 @@ def combine(work: Workspace) -> Result:
             factors = np.array([expected_statistic(shared.testing(index)) for index in range(len(names))])
             details["bartlett_factor"] = by_name(names, factors.tolist())
         profiled = _Profiled(fit, options, lambda indices, _: factors[indices] * options.sigmas**2)
-    gof, gof_notes = _goodness(toys, fit.q, options, details)
+    toys, q = given_postfits(fit) if fit.model.auxiliary else (toys, fit.q)
+    gof, gof_notes = _goodness(toys, q, options, details)
     r = (2 * fit.model.covariance.nu) ** -0.5
     remark = f"r = {r[0]:.3g}" if r.min() == r.max() else f"r ≤ {r.max():.3g}"
     result = profiled.result(replace(gof, symbol="q"), details, (*notes, *gof_notes), remark)

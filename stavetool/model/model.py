@@ -34,7 +34,7 @@ class Model:
         asymmetric: str = "pdg",
         *,
         symmetrised: bool = False,
-        auxiliary: bool = False,
+        auxiliary: bool | None = None,
         relaxed: bool = False,
         like: "Model | None" = None,
     ) -> None:
@@ -49,6 +49,7 @@ class Model:
         self.covariance, self.slopes = self.nuisances.covariance, self.nuisances.slopes
         self.count, explicit = len(parameters), self.slopes.shape[1]
         self.size, self.rows = self.count + explicit, len(self.covariance)
+        self._asked_for_auxiliary = auxiliary
         self.auxiliary, offsets = decomposition.auxiliary, self.nuisances.offsets
         # What the predictions are compared with. A post-fit input moves as others add to what it knew.
         self.values = table.values if offsets is None else table.values - self.errors * offsets[: len(table)]
@@ -189,16 +190,18 @@ class Model:
     def symmetrised(self) -> "Model":
         if self.size == self.count:
             return self
-        return Model(self.table, self.asymmetric, symmetrised=True, auxiliary=self.auxiliary > 0, like=self)
+        auxiliary = self._asked_for_auxiliary
+        return Model(self.table, self.asymmetric, symmetrised=True, auxiliary=auxiliary, like=self)
 
     @cached_property
     def uncertain(self) -> "Model":
         """The model for errors on errors, in the same θ.
 
         What post-fit inputs know of a nuisance parameter merges with its prior only while that is Gaussian.
-        Where it has an r, the knowledge becomes `auxiliary` rows, which count in `dof`.
+        Where it has an r, the knowledge becomes `auxiliary` rows, which count in `dof`. A model that was
+        made with `auxiliary` true or false stays as it is.
         """
-        if self.auxiliary or not self._decomposition.constrains_uncertain_sources:
+        if self._asked_for_auxiliary is not None or not self._decomposition.constrains_uncertain_sources:
             return self
         apart = Model(self.table, self.asymmetric, symmetrised=self.is_symmetrised, auxiliary=True, like=self)
         return apart if apart.auxiliary else self

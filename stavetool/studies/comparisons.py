@@ -19,7 +19,7 @@ from stavetool.model.predictors import predictor_of
 from stavetool.options import Options
 from stavetool.results import LEAST_SQUARES, Column, Estimate, Listing, Result
 from stavetool.studies.linear_fit import LEFT_OUT
-from stavetool.studies.residuals import Residuals, covariances_with, true_variances
+from stavetool.studies.residuals import Residuals, covariances_with
 from stavetool.studies.wording import listed
 from stavetool.table import Floats, Indices, Table
 
@@ -112,7 +112,7 @@ class Rows:
             @ (found.jacobian[0, :count] * (fit.model.unit / wider.unit)[:, None])
         )
         added = np.zeros(wider.rows) if extra is None else extra
-        variances = (true_variances(wider) + added)[new]
+        variances = (wider.variances + added)[new]
         plain = variances + norms(levers[:, new].T) ** 2
         if not wider.covariance.panels:
             return -residuals[new] / np.sqrt(plain), np.sqrt(plain) / np.abs(slopes) * wider.errors[new]

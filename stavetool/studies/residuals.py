@@ -9,7 +9,6 @@ from stavetool.fit.search import Fit
 from stavetool.likelihood.distributions import goodness
 from stavetool.likelihood.points import norms
 from stavetool.model.covariance import Covariance
-from stavetool.model.model import Model
 from stavetool.results import LEAST_SQUARES
 from stavetool.studies.linear_fit import LinearFit
 from stavetool.table import Floats, Indices
@@ -21,15 +20,6 @@ ON_CURVE = 1e-6  # in errors: a residual too small to divide by
 def covariances_with(covariance: Covariance, rows: Indices) -> Floats:
     """These rows of the matrix."""
     return covariance.spread(covariance.project(np.equal.outer(rows, np.arange(len(covariance))) * 1.0))
-
-
-def true_variances(model: Model) -> Floats:
-    """The covariance's diagonal, without the huge variance that stands for a null direction."""
-    covariance, nulls = model.covariance, model.nulls
-    if not len(nulls):
-        return covariance.diagonal
-    along = covariance.project(nulls)
-    return np.asarray(covariance.diagonal - (nulls * (along @ along.T @ nulls)).sum(0))
 
 
 class Residuals:
@@ -87,7 +77,7 @@ class Residuals:
     @cached_property
     def _variances(self) -> tuple[Floats, Floats]:
         """Each measurement's: that of its residual, and what the explicit nuisance parameters add."""
-        model, own = self.model, (true_variances(self.model) + self.extra)[: self.rows]
+        model, own = self.model, (self.model.variances + self.extra)[: self.rows]
         if not (explicit := model.slopes.shape[1]):
             return own, 0 * own
         shifts = self.local.jacobian[model.size - explicit :, : self.rows]

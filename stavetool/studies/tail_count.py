@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from stavetool.calibration.postfit_goodness import given_postfits
 from stavetool.calibration.thresholds import goodness_toys
 from stavetool.calibration.toys import Toys, chunk_generator
 from stavetool.combiners import Workspace
@@ -48,8 +49,10 @@ def count_p_value(
 ) -> Study:
     """Count how many of `options.toys` toys, drawn at the best gvm fit, fit worse than the data."""
     fit = fit_errors_on_errors(Workspace(options.apply(table).included, options))
-    likelihood, minima = fit.likelihood, fit.minima
-    toys, observed, count = goodness_toys(likelihood, minima[:1]), float(minima.q[0]), options.toys or TOYS
+    toys, observed = (
+        given_postfits(fit) if fit.model.auxiliary else (goodness_toys(fit.likelihood, fit.best), fit.q)
+    )
+    count = options.toys or TOYS
     if not toys.dof:
         raise table.refusal("there are no degrees of freedom, so there is no p-value; add measurements")
     counter = _Counter(toys, observed, options.seed, count, math.ceil(CHUNK_WORK / toys.cost))
@@ -68,7 +71,7 @@ def count_p_value(
         replace(options, progress=Options().progress),
         (Listing("p_value", "Goodness of fit, counted", COLUMNS, (row,)),),
         () if worse else (limit,),
-        subject=f"{count:,} toys at the best {'gvm' if likelihood.parts else 'chi2'} fit",
+        subject=f"{count:,} toys at the best {'gvm' if fit.likelihood.parts else 'chi2'} fit",
         digest=table.digest,
         settings={} if worse else {"p_value_below": p},
     )
