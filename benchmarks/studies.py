@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import peers
+from iminuit import Minuit
 
 import stavetool
 from stavetool.options import Options
@@ -40,13 +41,24 @@ def rate(name, methods, **settings):
     print(f"| `stave toys {name}.yaml -m {methods}{flags}` | {FITS / seconds:,.0f} experiments/s | – | – |")
 
 
+def minuit_fit(table, errors, start):
+    """The first parameter's value, lower and upper error from MIGRAD and MINOS."""
+
+    def chi2(a4, a5):
+        pulls = (peers.toy_pdf(table.x, a4, a5) - table.values) / errors
+        return pulls @ pulls
+
+    minuit = Minuit(chi2, *start).migrad().minos()
+    return minuit.values[0], -minuit.merrors[0].lower, minuit.merrors[0].upper
+
+
 def against_minuit():
     table = stavetool.load(INPUTS / "toy-pdf-consistent.yaml")
     data = PseudoData(table, "pdg", False, np.zeros(len(table)))
     sample, start = data.sample(np.random.default_rng(0), FITS), list(data.truth.values())
     tables = [data.table_of(sample, experiment) for experiment in range(FITS)]
     ours, found = timed(lambda: Batch(data, sample, Options()).outcomes("chi2"))
-    theirs, fits = timed(lambda: [peers.minuit_curve_fit(each, peers.toy_pdf, start) for each in tables])
+    theirs, fits = timed(lambda: [minuit_fit(each, data.model.errors, start) for each in tables])
     value, minus, plus = np.transpose(fits)
     # MIGRAD stops within about 2% of an error.
     misses = np.abs(found.ends[:, 0] - np.transpose([value - minus, value + plus])) / data.errors[0]
