@@ -132,7 +132,7 @@ def test_a_constrained_parameter_counts_by_the_share_that_the_data_determine(mem
 
 
 def test_pulls_are_those_of_the_components_joint_fit():
-    table, slopes, _, labels = linear_sets(6, 1, offset=10)
+    table, _, _, labels = linear_sets(6, 1, offset=10)
     result = combine(table, "gmm", membership="group", components=2)
     apart = {
         f"{name}_{side}": column * ((labels == 0) == side)
@@ -147,6 +147,15 @@ def test_pulls_are_those_of_the_components_joint_fit():
         assert found.impacts["p0"] == approx(
             0.75 * nuisance.impacts["p0_0"] + 0.25 * nuisance.impacts["p0_1"], abs=1e-5
         )
+
+
+def test_sets_that_disagree_are_named_also_where_the_criterion_keeps_one_component():
+    values = np.tile([-1.0, 1.0], 500) + np.repeat([0, 0, 0, 0.3], 250)
+    result = combine(
+        Table.from_arrays(values, error=1.0, groups=np.repeat(list("ABCD"), 250).tolist()), "gmm"
+    )
+    assert result.details["k"] == 1 and result.details["split_p_value"] < 0.01
+    assert result.notes[0].startswith("D disagrees with A, B and C.")
 
 
 def test_more_components_than_groups_are_refused():

@@ -106,12 +106,13 @@ def test_many_unrelated_splits_keep_their_own_estimates():
 
 
 def test_a_shared_asymmetric_error_is_taken_on_its_side(table_from):
-    """The joint fit of the two populations, as two quantities, has the same likelihood but for the weights."""
+    """A joint fit of the populations as two quantities has the same likelihood, but for the weights."""
     rows = [(0, 3.0, 1.0), (1.5, 0.3, 0.1), (1.4, 0.6, 0.2), (20, 2.0, 0.5), (21, 0.2, 0.1), (21.3, 0.4, 0.1)]
 
     def table(names):
         lines = [
-            f"  - {{quantity: {name}, value: {value}, stat: 0.3, sys: {{s: {{plus: {plus}, minus: {minus}}}}}}}\n"
+            f"  - {{quantity: {name}, value: {value}, stat: 0.3, "
+            f"sys: {{s: {{plus: {plus}, minus: {minus}}}}}}}\n"
             for name, (value, plus, minus) in zip(names, rows, strict=True)
         ]
         return table_from("sources: {s: full}\nmeasurements:\n" + "".join(lines))

@@ -10,7 +10,7 @@ import numpy as np
 
 from stavetool.combiners.chi2 import chi2_result
 from stavetool.combiners.gmm_choice import Part, mixtures_of, split_significance
-from stavetool.combiners.gmm_notes import criteria, split_notes
+from stavetool.combiners.gmm_notes import criteria, near_split, split_notes
 from stavetool.combiners.gmm_result import Description
 from stavetool.combiners.protocol import Combiner, Sharing
 from stavetool.combiners.workspace import Workspace
@@ -100,7 +100,8 @@ def combine(work: Workspace) -> Result:
         result = replace(result, gof=gof)
         notes = list(split_notes(description, result, split_test()[1]))
     else:
-        result, notes = replace(chi2_result(work), details={"tolerance": 1.0}), []
+        result = replace(chi2_result(work), details={"tolerance": 1.0})
+        notes = [] if work.options.brief else list(near_split(parts, table, split_p_value))
     if work.options.brief:
         return replace(result, details={"k": k}, remark=_remark(counts))
     if capped := [part.ladder.k for part in parts if part.ladder.capped]:

@@ -11,7 +11,7 @@ from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.distributions import SMALLEST_P
 from stavetool.likelihood.objective import Likelihood
 from stavetool.mixture.fitters import ByGroup, ByMeasurement, Fitter
-from stavetool.mixture.ladder import Ladder, penalties
+from stavetool.mixture.ladder import AIC_PENALTY, Ladder, penalties
 from stavetool.mixture.parts import part_of, unrelated_parts
 from stavetool.mixture.space import MixtureSpace
 from stavetool.mixture.split_toys import ENOUGH_TOYS, SplitTest
@@ -124,7 +124,11 @@ def _linked(work: Workspace) -> list[Part]:
         single = [Part(single[0].rows, single[0].parameters, single[0].ladder, (fitter, *others))]
     merit = _merit(single, fitter.penalty)
     short = bool(options.components) and all(part.ladder.k < (options.components or 0) for part in single)
-    if not options.components and fitter.most_gain(space.single) - fitter.least_price < merit:
+    # Without a split, groups are also fitted where only AIC would split them, so that they can be named.
+    price = fitter.least_price * (
+        1 if merit or options.brief else AIC_PENALTY / max(fitter.penalty, AIC_PENALTY)
+    )
+    if not options.components and fitter.most_gain(space.single) - price < merit:
         return single
     whole = grouped(*others)
     lead = _merit(whole, fitter.penalty) - merit

@@ -1,6 +1,6 @@
 """What a mixture's report says in words, and its table of criteria."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from stavetool import notation
 from stavetool.combiners.gmm_choice import Part
 from stavetool.combiners.gmm_result import Description, Split
+from stavetool.mixture.ladder import AIC_PENALTY
 from stavetool.results import Column, Listing, Result
 from stavetool.table import Table
 
 NAMED = 6  # in a sentence
+NOTABLE = 0.05  # the p-value below which a split that was not chosen is told
 CERTAIN = 0.9  # the share from which a group is said to belong to a component
 
 
@@ -45,13 +47,15 @@ def criteria(parts: list[Part], table: Table) -> Listing:
     return Listing("criteria", "Choice of K", columns, tuple(rows), "Lower is better.", detail=True)
 
 
-def _sets_apart(split: Split, table: Table) -> str:
+def _sets_apart(part: Part, k: int, table: Table) -> str:
     """The groups that lie in different components, each with certainty."""
-    found, rows, sides = split.found, split.part.rows.tolist(), []
-    names = np.array([table.groups[row] or table.distinct_labels[row] for row in rows])
-    if split.part.membership != "group":
+    if part.membership != "group":
         return ""
-    for shares in found.shares:
+    names, sides = (
+        np.array([table.groups[row] or table.distinct_labels[row] for row in part.rows.tolist()]),
+        [],
+    )
+    for shares in part.ladder.mixtures[k - 1].shares:
         sides += [sorted(set(names[shares > CERTAIN].tolist()))] * bool((shares > CERTAIN).any())
     if len(sides) < 2:
         return ""
@@ -59,6 +63,17 @@ def _sets_apart(split: Split, table: Table) -> str:
     if len(others) > 1:
         return f" These disagree: {'; '.join(map(_listed, [main, *others][:NAMED]))}."
     return f" {_listed(others[0])} {'disagree' + 's' * (len(others[0]) == 1)} with {_listed(main)}."
+
+
+def near_split(parts: list[Part], table: Table, p_value: Callable[[], float]) -> Iterator[str]:
+    """Where K = 1: the groups that disagree, though by less than the criterion asks."""
+    grouped = [part for part in parts if part.membership == "group" and part.ladder.gain(2, AIC_PENALTY) > 0]
+    nearest = max(grouped, key=lambda part: part.ladder.gain(2, part.ladder.fitter.penalty), default=None)
+    if nearest and (sets := _sets_apart(nearest, 2, table)) and p_value() < NOTABLE:
+        yield (
+            f"{sets.strip()} Consistent data split as well with p = {notation.probability_text(p_value())}, "
+            "but the criterion keeps K = 1; --membership group --components 2 shows the split."
+        )
 
 
 def _undetermined(split: Split, table: Table, numbered: bool) -> Iterator[str]:
@@ -96,7 +111,7 @@ def split_notes(description: Description, result: Result, extrapolated: bool) ->
     assert result.gof.p_value is not None
     yield (
         f"{opening}; chi2 would need a tolerance of T = {result.details['tolerance']:.1f} to be as wide."
-        + "".join(_sets_apart(split, table) for split in splits[:NAMED])
+        + "".join(_sets_apart(split.part, split.k, table) for split in splits[:NAMED])
         + f" Consistent data split as well with p = {notation.probability_text(result.gof.p_value)}"
         + (", extrapolated from toys." if extrapolated else ", by toys.")
     )

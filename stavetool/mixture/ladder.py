@@ -10,6 +10,7 @@ from stavetool.mixture.space import Mixture
 from stavetool.options import Options
 from stavetool.table import Floats
 
+AIC_PENALTY = 2.0
 CLOSE_CALL = 2.0  # a criterion within this of its best does not settle K
 # K stops where the search would take many seconds: at this over √(rows × parameters), within the limits.
 GROWTH_BUDGET, FEWEST_AFFORDED, MOST_AFFORDED = 1500, 8, 40
@@ -21,7 +22,7 @@ COSTLY_AFFORDED = 6  # where every step calls the user's function
 
 def penalties(options: Options, rows: int) -> dict[str, float]:
     """What each criterion in use asks of one parameter."""
-    every = {"aic": 2.0, "bic": math.log(rows)}
+    every = {"aic": AIC_PENALTY, "bic": math.log(rows)}
     return every if options.criterion == "both" else {options.criterion: every[options.criterion]}
 
 
@@ -77,7 +78,7 @@ class Ladder:
     def scores(self) -> dict[str, Floats]:
         """AIC and BIC for each K, without the normalisation that all K share."""
         fit, free = np.array([(-2 * mixture.log_likelihood, mixture.free) for mixture in self.mixtures]).T
-        return {"aic": fit + 2 * free, "bic": fit + math.log(self.space.rows) * free}
+        return {"aic": fit + AIC_PENALTY * free, "bic": fit + math.log(self.space.rows) * free}
 
     def _used(self) -> Floats:
         scores = self.scores()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +19,9 @@ MOST_TOYS, ENOUGH_TOYS, FEWEST_TOYS = 1000, 100, 20
 GROUP_TOYS = 400  # where they are only a product of matrices
 SCREENING, STEPS = 3, 14  # of EM: for every start, and then for each toy's best
 ALL_ASSIGNMENTS = 64
-HITS = 10  # the toys' reach ends where fewer than this many are left
+# The toys' reach ends where those beyond count, by their weights, as fewer than this, or this share of all.
+HITS, HIT_SHARE = 10, 0.025
+FARTHEST = 12  # times √dof: toys that aimed at a larger gain would lie too thinly
 BATCH = 300_000  # toys times work, at once
 
 
@@ -28,17 +31,25 @@ class Tail:
 
     levels: Floats
     chances: Floats
+    last: int  # the toy at which their reach ends
+
+    @classmethod
+    def of(cls, levels: Floats, weights: Floats) -> Self:
+        order = np.argsort(-levels, kind="stable")
+        sums, squares = weights[order].cumsum(), (weights[order] ** 2).cumsum()
+        enough = sums**2 > (min(max(HITS, HIT_SHARE * len(levels)), len(levels) // 4) - 0.5) * squares
+        return cls(levels[order], sums / sums[-1], int(enough.argmax()))
 
     def beyond(self, level: float) -> bool:
-        return bool(level > self.levels[min(HITS, len(self.levels) // 4) - 1])
+        return bool(level > self.levels[self.last])
 
     def log_chance(self, level: float, offset: float, dof: int) -> float:
         """Past the toys' reach, the tail falls as that of a χ² of `level` + `offset`."""
         if not self.beyond(level):
             return math.log(self.chances[(self.levels >= level).sum() - 1])
-        last = min(HITS, len(self.levels) // 4) - 1
-        fall = chi2_log_tail(level + offset, dof) - chi2_log_tail(float(self.levels[last]) + offset, dof)
-        return math.log(max(self.chances[last], SMALLEST_P)) + fall
+        reach = float(self.levels[self.last])
+        fall = chi2_log_tail(level + offset, dof) - chi2_log_tail(reach + offset, dof)
+        return math.log(max(self.chances[self.last], SMALLEST_P)) + fall
 
 
 def _opposed(pulls: Floats, total: float) -> Floats:
@@ -173,7 +184,7 @@ class SplitTest:
         """Every other toy is widened until its χ² could hold `gain`, and weighted back."""
         rows, size = self._problem.rows, len(self._problem.at_centre[0])
         dof = max(size - self.space.dimension, 1)
-        widening = 1 + min(max(gain, 0), 10 + 10 * math.sqrt(dof)) / dof
+        widening = 1 + min(max(gain, 0), FARTHEST * math.sqrt(dof)) / dof
         # In many dimensions a wider draw would share nothing with the true one.
         widening = widening if dof <= 30 else min(widening, 1 + 2 / math.sqrt(dof))
         levels, weights, width = [], [], max(int(BATCH / max(self.work, size / 4)) // 2 * 2, 2)
@@ -185,6 +196,4 @@ class SplitTest:
             log_ratio = chi2 / 2 * (1 - 1 / widening) - dof / 2 * math.log(widening)
             weights.append(np.exp(-np.logaddexp(0, log_ratio)))
             levels.append(self._statistics(residuals, chi2))
-        order = np.argsort(-np.concatenate(levels), kind="stable")
-        chances = np.concatenate(weights)[order].cumsum()
-        return Tail(np.concatenate(levels)[order], chances / chances[-1])
+        return Tail.of(np.concatenate(levels), np.concatenate(weights))
