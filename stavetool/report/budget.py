@@ -11,7 +11,7 @@ from stavetool.plot.labels import data_unit, leading, method_name, unit_of
 from stavetool.plot.lineup import published_places
 from stavetool.report.document import INDENT, Field, Grid, View, titled
 from stavetool.results import SOURCE_LINKS, Analysis, Column, Estimate, Listing
-from stavetool.table import AVERAGE, Floats, Source, Table
+from stavetool.table import AVERAGE, Source, Table
 
 MOST_MEASUREMENTS = 24  # with more columns than these, only the combined ones are worth reading
 MOST_COMBINED = 4
@@ -107,14 +107,6 @@ def _in_quadrature(errors: Iterable[float]) -> float:
     return math.copysign(unit * math.sqrt(abs(variance)), variance)
 
 
-def _sides(table: Table, sources: list[Source]) -> Floats:
-    """(upper or lower, row)"""
-    sides = np.zeros((2, len(table)))
-    for source in sources:
-        sides[:, source.rows] = np.hypot(sides[:, source.rows], table.sides(source))
-    return sides
-
-
 class Budget:
     """Each source's one-sigma error on each measurement, and on the least-squares result."""
 
@@ -127,7 +119,7 @@ class Budget:
             impacts.setdefault(row["parameter"], {})[row["source"]] = row["error"] / analysis.options.sigmas
         known = {source.name for source in self.table.sources}
         self.lines = list(_lines(self.table, sorted(set().union(*impacts.values()) - known)))
-        self.sides = np.array([_sides(self.table, line.sources) for line in self.lines if self.rows])
+        self.sides = np.array([self.table.errors_from(line.sources) for line in self.lines if self.rows])
         self.combined = {
             name: [_in_quadrature(impacts[name].get(s, 0.0) for s in line.impacts) for line in self.lines]
             for name in leading(analysis, most)

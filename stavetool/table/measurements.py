@@ -216,6 +216,10 @@ class Table(Frozen):
         sources = [
             s for s in self.sources if kind in ("total", s.name if s.name in ("stat", "error") else "sys")
         ]
+        return self.errors_from(sources)
+
+    def errors_from(self, sources: list[Source]) -> tuple[Floats, Floats]:
+        """What these sources give each row together. A post-fit input's are as its own fit left them."""
         plus, minus = self.in_quadrature(sources)
         if self.postfits or self.source_correlations:
             plus, minus = with_cross_terms(self, sources, np.array([plus, minus]))

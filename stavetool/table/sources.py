@@ -97,9 +97,12 @@ class PostFit(Frozen):
     place: Place | None = None
 
     def shifts(self, sources: Mapping[str, Source]) -> Floats:
-        """(source, row): those of its own sources on its own rows."""
-        shifts = [sources[name].up[sources[name].rows.searchsorted(self.rows)] for name in self.sources]
-        return np.reshape(shifts, (len(self.sources), len(self.rows)))
+        """(source, row): those of its own sources on its own rows; 0 for any not among `sources`."""
+        shifts = np.zeros((len(self.sources), len(self.rows)))
+        for line, source in zip(shifts, map(sources.get, self.sources), strict=True):
+            if source is not None:
+                line[:] = source.up[source.rows.searchsorted(self.rows)]
+        return shifts
 
     def take(self, new_row: Indices) -> Self:
         rows = np.sort(new_row[self.rows])
@@ -111,9 +114,8 @@ def with_cross_terms(table: "Table", sources: list[Source], sides: Floats) -> Fl
     by_name, unit = {source.name: source for source in sources}, np.where(sides > 0, sides, 1)
     cross = np.zeros(sides.shape)  # as a share of the variance
     for fit in table.postfits:
-        if by_name.keys() >= set(fit.sources):
-            shifts = fit.shifts(by_name)[None] / unit[:, None, fit.rows]
-            cross[:, fit.rows] += (shifts * (fit.covariance @ shifts - shifts)).sum(1)
+        shifts = fit.shifts(by_name)[None] / unit[:, None, fit.rows]
+        cross[:, fit.rows] += (shifts * (fit.covariance @ shifts - shifts)).sum(1)
     for *names, rho in table.source_correlations:
         if by_name.keys() >= set(names):
             first, second = (_signed_sides(table, by_name[name]) / unit for name in names)
