@@ -80,10 +80,21 @@ class _Builder:
             blocks=tuple(sorted(stated.blocks, key=lambda block: int(block.rows[0]))),
             assumption=stated.assumption,
             place=said[0][1].place if said else stated.place,
-            of="measured" if name in ("stat", "sys", "error") else "fitted",
+            of="measured" if name in ("stat", "error") else "fitted",
             category=next((declared.category for _, declared in said if declared.category), ""),
         )
-        return self._described(source, said) if said else source
+        if said:
+            return self._described(source, said)
+        return self._beside_stat(source) if name == "sys" and source.relative.any() else source
+
+    def _beside_stat(self, source: Source) -> Source:
+        """A row that quotes both stat and a plain sys in percent means both of its own value."""
+        stat = self.rows.uses.get("stat")
+        if stat is None or any(file.of("stat") for file in self.files.values()):
+            return source
+        both = source.relative & np.isin(source.rows, stat.rows[stat.sizes[RELATIVE] > 0])
+        base = np.where(both, np.abs(np.array(self.rows.values)[source.rows]), 1.0)
+        return replace(source.scaled(base), relative=source.relative & ~both)
 
     def _pieces(self, part: Part, name: str, affected: Indices) -> list[Stated]:
         """What this file and those that it includes say of the source, for rows that do not overlap."""
