@@ -55,7 +55,10 @@ class MixtureSpace:
         )
         self.slow = self._on_tangent or model.x_errors is not None  # so the search is on a simpler model
         self.controls = np.arange(self.rows, model.rows - (model.size - model.count))
-        self._linearise(fit.theta[model.count :], self.local.jacobian[model.count :, : self.rows], True)
+        slopes = self.local.jacobian[model.count :, : self.rows]
+        if model.has_kinks:  # on a kink, the slope of one side and not the mean of both
+            slopes = self._effects(fit.best.theta)[0]
+        self._linearise(fit.theta[model.count :], slopes)
 
     def _basis(self) -> Floats:
         """(direction, parameter). A nonlinear relation keeps its direction, and every step returns to it."""
@@ -74,13 +77,16 @@ class MixtureSpace:
     def _scale(self) -> Floats:
         return np.asarray(1 / column_sizes(self.fit.best.root)[0])
 
-    def _linearise(self, shifts: Floats, slopes: Floats, first: bool = False) -> None:
+    def _effects(self, theta: Floats) -> Floats:
+        """(batch, explicit nuisance parameter, row): the slopes of the measurements' residuals."""
+        with np.errstate(all="ignore"):
+            jacobian = self.likelihood.residuals(theta, self.fit.best.inflation).jacobian
+        return np.nan_to_num(jacobian[:, self.model.count :, : self.rows])
+
+    def _linearise(self, shifts: Floats, slopes: Floats) -> None:
         model = self.model
         self.shifts, self.centre = shifts, np.append(self.fit.theta[: model.count], shifts)
-        if first and model.has_kinks:  # on a kink, the slope of one side and not the mean of both
-            slopes = self.likelihood.residuals(self.centre[None], self.fit.best.inflation).jacobian[0]
-            slopes = slopes[model.count :, : self.rows]
-        self.errors = RowErrors(model.covariance, np.nan_to_num(slopes))
+        self.errors = RowErrors(model.covariance, slopes)
         self._taken_up = shifts @ self.errors.shared
         residuals, jacobian = self._evaluated(np.zeros((1, 1, len(self.basis))))
         self.tangent = Problem.linear(residuals[0, 0], jacobian[0, 0], self.rows, confined=self.confined)
@@ -98,8 +104,7 @@ class MixtureSpace:
         """The same space, linearised at these nuisance parameters. The `pinned` stay on their kinks."""
         model, theta, moved = self.model, mixture.theta.copy(), copy(self)
         theta[:, model.count :] = shifts = np.where(pinned, 0.0, shifts)
-        jacobian = self.likelihood.residuals(theta, self.fit.best.inflation).jacobian
-        slopes = (np.nan_to_num(jacobian[:, model.count :, : self.rows]) * mixture.shares[:, None]).sum(0)
+        slopes = (self._effects(theta) * mixture.shares[:, None]).sum(0)
         moved._linearise(shifts, slopes * ~pinned[:, None])
         return moved
 

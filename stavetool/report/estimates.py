@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from stavetool import notation
-from stavetool.plot.labels import full_label, leading, method_name, unit_of
+from stavetool.plot.labels import full_label, method_name, unit_of
 from stavetool.report.document import Field, Grid, View, titled
 from stavetool.report.listings import texts
 from stavetool.results import Analysis, Component, Estimate, GoodnessOfFit, Result
@@ -135,6 +135,13 @@ def _members(table: Table, component: Component) -> str:
     return ", ".join(parts)
 
 
+def _separation(components: Sequence[Component], name: str) -> float:
+    """How far the components lie apart in one parameter, in their largest error."""
+    estimates = [component.parameters[name] for component in components]
+    values = [estimate.value for estimate in estimates]
+    return (max(values) - min(values)) / (max(estimate.error for estimate in estimates) or 1)
+
+
 def component_grid(analysis: Analysis, method: str, powers: dict[str, int], view: View) -> Grid:
     components, table = analysis.results[method].components, analysis.table.included
     fields = [
@@ -143,7 +150,7 @@ def component_grid(analysis: Analysis, method: str, powers: dict[str, int], view
     ]
     names = list(components[0].parameters)
     if len(names) > COMPONENT_PARAMETERS and not view.details:
-        names = [name for name in leading(analysis, LEADING_PARAMETERS) if name in names]
+        names = sorted(names, key=lambda name: -_separation(components, name))[:LEADING_PARAMETERS]
     for name in names:
         cells = [notation.estimate_text(c.parameters[name], view.rounding, powers[name]) for c in components]
         title = titled("estimate" if name == AVERAGE and not table.model else name, unit_of(table, name))
