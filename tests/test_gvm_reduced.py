@@ -9,19 +9,22 @@ from running import EXTERNAL
 from scipy import stats
 
 from stavetool import Parameter, Table, combine, load, with_model
-from stavetool.calibration import shared_toys, toys
+from stavetool.calibration import reduced_fits, shared_toys, toys
+from stavetool.calibration.importance import WIDTH_NOISE
 from stavetool.calibration.thresholds import toys_at
 from stavetool.fit import profile, reduced
 from stavetool.fit.linearisation import Linearisation
+from stavetool.fit.minimiser import descend
 from stavetool.fit.self_consistency import best_fit
 from stavetool.likelihood import reduced as reduced_form
+from stavetool.likelihood.objective import Likelihood
 from stavetool.model import condensed
 from stavetool.model.model import Model
 
 KINDS = ["shared", "own", "dense", "groups"]
 
 
-def experiment(kind, seed, r=0.3, size=24, outliers=0):
+def experiment(kind, seed, r=0.3, size=24, outliers=0, stat=1):
     """Three quantities whose rows share sources in one of several ways."""
     rng = np.random.default_rng([KINDS.index(kind), seed])
     sys = {f"s{k}": rng.normal(0.5, 1, size) for k in range(5 if kind == "shared" else 1)}
@@ -32,10 +35,10 @@ def experiment(kind, seed, r=0.3, size=24, outliers=0):
         correlation["s0"] = np.equal.outer(index // 4, index // 4) * 1.0
     if kind == "own":
         sys["own"], correlation["own"] = rng.uniform(0.3, 2, size), 0.0
-    values = 10 + rng.normal(0, 1.2, size) + sys["s0"] * rng.normal(0, 1 + 2 * outliers)
+    values = 10 + rng.normal(0, 1.2 * stat, size) + sys["s0"] * rng.normal(0, 1 + 2 * outliers)
     values[rng.choice(size, outliers)] += rng.normal(0, 10, outliers)
     quantities = ["abc"[row % 3] for row in index]
-    return Table.from_arrays(values, stat=1, sys=sys, correlation=correlation, r=r, quantities=quantities)
+    return Table.from_arrays(values, stat=stat, sys=sys, correlation=correlation, r=r, quantities=quantities)
 
 
 def take(monkeypatch, short_cut):
@@ -86,6 +89,7 @@ def test_reduced_fit_keeps_to_bounds(monkeypatch, margin):
 @pytest.mark.parametrize("most_dense", [0, 1000])
 def test_reduced_toys_have_the_same_statistics(monkeypatch, kind, tested, most_dense):
     monkeypatch.setattr(reduced_form, "MOST_DENSE", most_dense)
+    monkeypatch.setattr(reduced_fits, "NEGLIGIBLE", 0)
     local, found = local_of(experiment(kind, 2, 0.25)), []
     for short_cut in True, False:
         take(monkeypatch, short_cut)
@@ -94,6 +98,32 @@ def test_reduced_toys_have_the_same_statistics(monkeypatch, kind, tested, most_d
         experiments = drawn.experiments(np.random.default_rng(0), 100, toys.UNTILTED, bool(tested))
         found.append(drawn.statistic(experiments))
     assert found[0] == approx(found[1], abs=0.01, rel=0.005)
+
+
+def test_parts_that_stay_gaussian_do_not_move_the_threshold(monkeypatch):
+    take(monkeypatch, True)
+    local, means = local_of(experiment("own", 2, 0.2, 60)), []
+    for negligible in reduced_fits.NEGLIGIBLE, 0:
+        monkeypatch.setattr(reduced_fits, "NEGLIGIBLE", negligible)
+        drawn = toys_at(local, 1)
+        assert (len(drawn.reduced_held.held.parts) < 61) == (negligible > 0)
+        means.append(drawn.draw(np.random.default_rng(0), 2000).statistic.mean())
+    assert means[0] == approx(means[1], rel=WIDTH_NOISE)  # half of the noise that a threshold may have
+
+
+@pytest.mark.parametrize(
+    ("kind", "r", "stat"), [("shared", 1, 1), ("dense", 1, 1), ("own", 0.5, 0.1), ("own", 1, 0.1)]
+)
+def test_reduced_toys_lose_no_coverage_at_large_r(monkeypatch, kind, r, stat):
+    model, found = Model(experiment(kind, 2, r, 12, stat=stat)), []
+    likelihood = Likelihood(model, uncertain=True)
+    local = Linearisation(likelihood, descend(likelihood, model.start[None]))
+    for short_cut in True, False:
+        take(monkeypatch, short_cut)
+        found.append(toys_at(local, 1).draw(np.random.default_rng(0), 1000).statistic)
+    for level in 0.683, 0.95:
+        # The goal is 4 points at r = 1, and 2 at smaller r. Too little coverage must meet the stricter one.
+        assert -0.02 < np.mean(found[1] < np.quantile(found[0], level)) - level < 0.04 * r
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -147,7 +177,10 @@ def test_points_that_skip_the_search_have_no_rival(monkeypatch, seed):
 
 
 def test_large_dense_block_is_calibrated_by_toys():
-    result = combine(experiment("dense", 7, 0.2, 300), "gvm")
+    rho = np.exp(-np.abs(np.subtract.outer(*[np.arange(300)] * 2)) / 4)
+    values = np.linalg.cholesky(rho + np.eye(300)) @ np.random.default_rng(7).normal(size=300)
+    table = Table.from_arrays(values, stat=1, sys=1, correlation={"sys": rho}, r=0.2)
+    result = combine(table, "gvm")
     assert result.details["interval"] == "toys"
     assert result.details["width_noise"] < 0.012
 

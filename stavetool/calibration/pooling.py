@@ -82,11 +82,15 @@ class _Pool:
 
 def pooled_evidence(covariance: Covariance, scales: Floats, inflation: Floats, seen: Floats) -> Floats:
     """(choice, part): values of ν + Q for toys to condition on."""
-    plain, count = (
-        np.log(covariance.nu * (1 + inflation) + (covariance.rank - covariance.measured) * scales),
-        len(inflation),
+    nu, count, partly = covariance.nu, len(inflation), covariance.measured < covariance.rank
+    # A dense matrix speaks for itself: each effect that the data do not show is like those that they do.
+    plain = np.log(
+        nu * (1 + inflation) * np.where(partly, (nu + covariance.rank) / (nu + np.maximum(seen, 1)), 1)
     )
-    trust = np.clip((covariance.rank / covariance.nu - TRUSTED_FROM) / (TRUSTED_AT - TRUSTED_FROM), 0, 1)
+    trust = (
+        np.clip((covariance.rank / covariance.nu - TRUSTED_FROM) / (TRUSTED_AT - TRUSTED_FROM), 0, 1)
+        * ~partly
+    )
     if not trust.any():
         return np.asarray(np.exp(plain)[None])
     members = trust > 0

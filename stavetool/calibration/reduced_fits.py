@@ -8,9 +8,11 @@ from stavetool.likelihood.reduced import EffectFitter, ReducedForm
 from stavetool.table import Floats
 
 TOLERANCE = 5e-4  # in q: far below the noise of any number of toys
-# The share of a quantity's variance whose effects may stay Gaussian once it is held. The threshold then errs
-# by that share of its own correction.
-NEGLIGIBLE = 0.003
+ONE_START_NU = 2.0  # up to r = 0.5, other minima move a threshold by less than a point of coverage
+# Parts may stay Gaussian once a quantity is held, while their shares of its variance, each over its ν, sum to
+# less than this. The threshold then errs by about twice as much.
+NEGLIGIBLE = 1e-3
+FEW_EFFECTS = 100  # so few are worth forming their own V
 # In units of the reference's variance. A smaller νv would only slow the fit: this holds u at 0 already.
 LEAST_TOLERATED = 1e-3
 
@@ -24,35 +26,64 @@ class FreeFits:
     tolerated: Floats
 
 
+def one_start(form: ReducedForm) -> bool:
+    return bool((form.covariance.nu >= ONE_START_NU).all())
+
+
+def _lowest(fitter: EffectFitter, forces: Floats, effects: Floats, tolerated: Floats) -> list[Floats]:
+    """The change in t · V t plus the excess, t and u: from here and, at large r, from the quoted errors."""
+    found = fitter.descend(forces, effects, tolerated, TOLERANCE)
+    best = [found[2] + fitter.excess(found[1], tolerated), *found[:2]]
+    if not one_start(fitter.form):
+        forces, effects, moved = fitter.descend(forces, effects, tolerated, 20 * TOLERANCE, frozen=True)
+        found = fitter.descend(forces, effects, tolerated, TOLERANCE)
+        other = [moved + found[2] + fitter.excess(found[1], tolerated), *found[:2]]
+        lower = other[0] < best[0]
+        for mine, theirs in zip(best, other, strict=True):
+            mine[lower] = theirs[lower]
+    return best
+
+
 def fit_free(fitter: EffectFitter, data: Floats, rest: Floats) -> FreeFits:
     """From the least-squares fit at the variances that the toys were drawn with."""
     start, parameters, chi2 = fitter.form.fitted(data)
     start = np.ascontiguousarray(start, dtype=fitter.weight.dtype)
-    tolerated = fitter.tolerated(rest)
-    floored = np.maximum(tolerated, LEAST_TOLERATED)
-    forces, effects, change = fitter.descend(np.zeros_like(start), start, floored, TOLERANCE)
-    q = chi2 + change + fitter.excess(effects, floored)
-    return FreeFits(q, parameters + forces @ fitter.form.moves.T, forces, effects, floored)
+    tolerated = np.maximum(fitter.tolerated(rest), LEAST_TOLERATED)
+    change, forces, effects = _lowest(fitter, np.zeros_like(start), start, tolerated)
+    return FreeFits(chi2 + change, parameters + forces @ fitter.form.moves.T, forces, effects, tolerated)
 
 
-def held_fitter(form: ReducedForm, moves: Floats) -> EffectFitter:
-    """For toys with these directions held. It refits only the parts that those pull on, if they are few."""
-    parts = form.covariance.effect_parts[form.uncertain]
-    exposure = np.bincount(parts, (moves**2).sum(0))
-    order = np.argsort(exposure, kind="stable")
-    chosen = np.flatnonzero(
-        np.isin(parts, order[exposure[order].cumsum() >= min(NEGLIGIBLE, exposure.max())])
-    )
-    few = len(chosen) < (len(parts) if form.dense else 100)
-    return EffectFitter(form, np.float32, moves, chosen if few else None)
+class HeldFitter:
+    """Refits toys with some directions held, and only in the parts that those pull on, if they are few."""
 
+    def __init__(self, form: ReducedForm, moves: Floats) -> None:
+        parts = form.covariance.effect_parts[form.uncertain]
+        exposure = np.bincount(parts, (moves**2).sum(0)) / form.covariance.nu
+        order = np.argsort(exposure, kind="stable")
+        chosen = np.flatnonzero(
+            np.isin(parts, order[exposure[order].cumsum() >= min(NEGLIGIBLE, exposure.max())])
+        )
+        few = one_start(form) and len(chosen) < (len(parts) if form.dense else FEW_EFFECTS)
+        self.held = EffectFitter(form, np.float32, moves, chosen if few else None)
+        self.free = None if one_start(form) else EffectFitter(form, np.float32)
 
-def rise_when_held(fitter: EffectFitter, free: FreeFits, shifts: Floats) -> Floats:
-    """How far q rises when the fitter's held directions move by (toy, direction) from the free fits."""
-    forces, effects, tolerated = (
-        np.ascontiguousarray(each[:, fitter.chosen]) for each in (free.forces, free.effects, free.tolerated)
-    )
-    moved = np.dot(shifts.astype(effects.dtype), fitter.held)
-    _, found, change = fitter.descend(forces, effects + moved, tolerated, TOLERANCE)
-    rise = np.vecdot(shifts, shifts) + 2 * np.vecdot(forces, moved) + change
-    return np.asarray(rise + fitter.excess(found, tolerated) - fitter.excess(effects, tolerated))
+    def rise(self, free: FreeFits, shifts: Floats) -> Floats:
+        """How far q rises when the held directions move by (toy, direction) from the free fits."""
+        fitter = self.held
+        forces, effects, tolerated = (
+            np.ascontiguousarray(each[:, fitter.chosen])
+            for each in (free.forces, free.effects, free.tolerated)
+        )
+        moved = np.dot(shifts.astype(effects.dtype), fitter.held)
+        change, held_forces, held_effects = _lowest(fitter, forces, effects + moved, tolerated)
+        rise = np.vecdot(shifts, shifts) + 2 * np.vecdot(forces, moved) + change
+        rise -= fitter.excess(effects, tolerated)
+        if self.free is None:
+            return np.asarray(rise)
+        # The held fit may lie in a deeper well than the free one found, so let it go again.
+        pull = (shifts - (held_forces - forces) @ fitter.held.T).astype(effects.dtype)
+        back = np.dot(pull, fitter.held)
+        _, found, change = self.free.descend(held_forces, held_effects - back, tolerated, TOLERANCE)
+        fall = np.vecdot(pull, pull) + 2 * np.vecdot(held_forces, back) - change
+        fall += fitter.excess(held_effects, tolerated) - fitter.excess(found, tolerated)
+        return np.asarray(np.maximum(rise, fall))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stavetool.calibration.reduced_fits import FreeFits, fit_free, rise_when_held
+from stavetool.calibration.reduced_fits import FreeFits, fit_free
 from stavetool.calibration.toys import CHUNK, UNTILTED, Draws, Tilt, Toys
 from stavetool.likelihood.reduced import ReducedForm
 from stavetool.table import Floats
@@ -63,13 +63,13 @@ class _OneQuantity(Toys):
             return super().draw(rng, count, tilt)
         fitter, moves = self.reduced_held, self.gradient @ self.shared.form.directions
         side = np.copysign(1, moves @ self.form.directions[-1])  # the turn is a reflection
-        width = max(CHUNK // len(fitter.parts), self.chunks(count)[0])
+        width = max(CHUNK // len(fitter.held.parts), self.chunks(count)[0])
         with np.errstate(all="ignore"):
             gaussian, logs, fits = self.shared.take(rng, self.used, self.used + count)
             shifts, rises = -side * (fits.parameters @ self.gradient)[:, None], []
             for chunk in (slice(start, start + width) for start in range(0, count, width)):
                 some = FreeFits(*(each[chunk] for each in vars(fits).values()))
-                rises.append(rise_when_held(fitter, some, shifts[chunk]))
+                rises.append(fitter.rise(some, shifts[chunk]))
         self.used += count
         return Draws(
             np.maximum(np.concatenate(rises), 0), (gaussian @ self.gradient) ** 2, logs @ self.exposure

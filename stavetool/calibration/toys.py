@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from stavetool.calibration.pooling import pooled_evidence, pooled_factors
-from stavetool.calibration.reduced_fits import fit_free, held_fitter, rise_when_held
+from stavetool.calibration.reduced_fits import ONE_START_NU, HeldFitter, fit_free, one_start
 from stavetool.calibration.toy_fits import ToyFitter
 from stavetool.likelihood.reduced import EffectFitter, ReducedForm
 from stavetool.table import Floats
@@ -16,8 +16,10 @@ from stavetool.table import Floats
 CHUNK = 30_000  # array elements at a time, so that the work stays in the processor's cache
 FEWEST_AT_ONCE = 64  # toys: a product with a large matrix needs a batch to run at full speed
 # The work of a toy for every quantity, in the units of `Covariance.cost`, above which toys are fitted in the
-# reduced form. That has one start, so at large r it waits until several starts are out of reach.
-REDUCED_ABOVE, REDUCED_ABOVE_AT_LARGE_R = 1e3, 1e5
+# reduced form. That has few starts, so at large r it waits until many starts are out of reach.
+REDUCED_ABOVE, REDUCED_ABOVE_AT_LARGE_R = 1e3, 3e4
+# An uncertain error that is this share of its row's variance can dig wells that only many starts find.
+DEEP_WELL = 0.6
 MOST_STEPS, SETTLED = 30, 0.01  # in the fit of the variances with their effects integrated out; in ln λ
 
 
@@ -69,8 +71,12 @@ class Toys:
         self._full_cost = (
             self.covariance.cost * (1.5 if tested else 1) * (1 + count / 4) * (1 if self.parts.exact else 2)
         )
-        limit = REDUCED_ABOVE if self.parts.mild else REDUCED_ABOVE_AT_LARGE_R
+        limit = REDUCED_ABOVE if one_start(form) else REDUCED_ABOVE_AT_LARGE_R
         self.reduced = bool(len(self.covariance.nu) and self._full_cost * (count if tested else 1) > limit)
+        if self.reduced and not one_start(form):
+            own = self.covariance.own_parts
+            wild = self.covariance.nu[own] < ONE_START_NU
+            self.reduced = bool((form.shares[: len(own)][wild] < DEEP_WELL).all())
 
     def _fitter(self, free: int) -> ToyFitter:
         form = self.form
@@ -90,8 +96,8 @@ class Toys:
         return EffectFitter(self.form, np.float32)
 
     @cached_property
-    def reduced_held(self) -> EffectFitter:
-        return held_fitter(self.form, self.form.directions[self.untested :, self.form.uncertain])
+    def reduced_held(self) -> HeldFitter:
+        return HeldFitter(self.form, self.form.directions[self.untested :, self.form.uncertain])
 
     @cached_property
     def _seen(self) -> Floats:
@@ -148,7 +154,8 @@ class Toys:
             len(self.form.uncertain),
             sum(panel.columns.size for panel in self.covariance.panels),
         )
-        return (len(self.covariance) + effects) / 2 + (effects**2 if self.form.dense else 4 * shared) / 500
+        work = (len(self.covariance) + effects) / 2 + (effects**2 if self.form.dense else 4 * shared) / 500
+        return work if one_start(self.form) else 4 * work
 
     @cached_property
     def softest(self) -> float:
@@ -235,7 +242,7 @@ class Toys:
             fits = fit_free(self.reduced_free, toys.data, toys.rest)
             if not self.tested:
                 return fits.q
-            return rise_when_held(self.reduced_held, fits, -fits.parameters[:, self.untested :])
+            return self.reduced_held.rise(fits, -fits.parameters[:, self.untested :])
         if not self.tested:
             return self.free.fit(toys.data, toys.rest, toys.inflation, enough).q
         held = self.held.fit(toys.data, toys.rest, toys.inflation)
