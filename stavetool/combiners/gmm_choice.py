@@ -14,7 +14,7 @@ from stavetool.mixture.fitters import ByGroup, ByMeasurement, Fitter
 from stavetool.mixture.ladder import AIC_PENALTY, Ladder, penalties
 from stavetool.mixture.parts import part_of, unrelated_parts
 from stavetool.mixture.space import MixtureSpace
-from stavetool.mixture.split_toys import ENOUGH_TOYS, SplitTest
+from stavetool.mixture.split_toys import MOST_TOYS, SplitTest, shared_tail
 from stavetool.model.model import Model
 from stavetool.table import Floats, Indices
 
@@ -128,7 +128,9 @@ def _linked(work: Workspace) -> list[Part]:
     price = fitter.least_price * (
         1 if merit or options.brief else AIC_PENALTY / max(fitter.penalty, AIC_PENALTY)
     )
-    if not options.components and fitter.most_gain(space.single) - price < merit:
+    if not options.components and (
+        space.fit.q < merit + price or fitter.most_gain(space.single) < merit + price
+    ):
         return single
     whole = grouped(*others)
     lead = _merit(whole, fitter.penalty) - merit
@@ -178,11 +180,12 @@ def split_significance(parts: list[Part], work: Workspace) -> tuple[float, bool]
     level, price, dof = max(seen, default=(0.0, 0.0, 1))
     if all(each[0] + each[1] < NO_GAIN for each in seen):
         return 0.0, False
-    rng, most = np.random.default_rng(options.seed), ENOUGH_TOYS if options.brief else options.toys
-    counts = [test.affordable(1 / len(tests)) for test in tests]
+    rng, share = np.random.default_rng(options.seed), 1 / len(tests)
     tails = [
-        test.tail(rng, min(count, most or count), level + price)
-        for test, count in zip(tests, counts, strict=True)
+        shared_tail(test)
+        if options.brief
+        else test.tail(rng, min(test.affordable(share), options.toys or MOST_TOYS), level + price)
+        for test in tests
     ]
     logs = np.array([tail.log_chance(level, price, dof) for tail in tails])
     chances = np.minimum(np.exp(logs), 1 - 1e-16)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -117,13 +117,18 @@ def joint_curvature(pairs: Floats, information: Floats) -> Floats:
     return np.tensordot(pairs, information, ([2, 4], [0, 1])).swapaxes(2, 3).reshape(-1, size, size)
 
 
+def _rows_by_group(labels: Indices, count: int) -> list[Indices]:
+    order, ends = labels.argsort(kind="stable"), np.bincount(labels, minlength=count).cumsum().tolist()
+    return [order[first:last] for first, last in pairwise([0, *ends])]
+
+
 class Reduced:
     """The model's tangent with at most one row for each group and direction, and the same likelihood."""
 
     def __init__(self, space: MixtureSpace, labels: Indices, shared: bool) -> None:
         self.space, self.shared, self.count = space, shared, int(labels.max()) + 1
         (residuals, jacobian), solve, rows = space.tangent.at_centre, space.errors.solve, space.rows
-        self._members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
+        self._members = _rows_by_group(labels, self.count)
         own, self.controls = jacobian[:, :rows], jacobian[:, rows:]
         if shared:
             self.information = np.array(
@@ -171,7 +176,7 @@ class Reduced:
 
     @cached_property
     def _own_rows(self) -> list[Indices]:
-        return np.split(np.arange(self.rows), np.bincount(self.labels, minlength=self.count).cumsum()[:-1])
+        return _rows_by_group(self.labels, self.count)
 
     def solve(self, vectors: Floats) -> Floats:
         if self._precision is None:

@@ -56,6 +56,8 @@ class Ladder:
     def _grow(self) -> bool:
         """Add a rung, unless no one will read it and it cannot be chosen."""
         fitter, last, brief = self.fitter, self.mixtures[-1], self.options.brief and not self.fixed
+        if brief and -2 * last.log_likelihood < fitter.least_price:
+            return False
         most = fitter.most_gain(last)
         if brief and most < fitter.least_price:
             return False

@@ -119,6 +119,8 @@ class MixtureSpace:
     @cached_property
     def _coordinates(self) -> Floats:
         size = np.maximum(np.abs(self.basis).max(0), 1e-300)
+        if self.basis.size == 1:
+            return 1 / self.basis
         return np.asarray(np.linalg.pinv(self.basis / size, rcond=1e-15) / size[:, None])
 
     @cached_property

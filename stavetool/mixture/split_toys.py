@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
 
+from stavetool.fit.starts import SEED
 from stavetool.likelihood.distributions import SMALLEST_P, chi2_log_tail
 from stavetool.mixture import partitions
 from stavetool.mixture.em import Problem, step
@@ -197,3 +199,25 @@ class SplitTest:
             weights.append(np.exp(-np.logaddexp(0, log_ratio)))
             levels.append(self._statistics(residuals, chi2))
         return Tail.of(np.concatenate(levels), np.concatenate(weights))
+
+    @cached_property
+    def _design(self) -> tuple[bytes, ...]:
+        """All that the toys depend on. The covariance is known by what it does to a generic vector."""
+        jacobian, rows = self._problem.at_centre[1], self._problem.rows
+        settings = [self.extra, *(each.penalty if each else -1 for each in (self.single, self.group))]
+        labels = self.group.labels if self.group else np.zeros(0)
+        arrays = (jacobian, self._form.solve(np.cos(np.arange(rows))), labels, np.array(settings, float))
+        return tuple(array.tobytes() for array in arrays)
+
+    def __hash__(self) -> int:
+        return hash(self._design)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SplitTest) and self._design == other._design
+
+
+@lru_cache(maxsize=4)
+def shared_tail(test: SplitTest) -> Tail:
+    """For a study, whose experiments have the same toys if the model is linear."""
+    count = test.affordable(1) if test.space.model.linear else ENOUGH_TOYS
+    return test.tail(np.random.default_rng(SEED), count, 0.0)
