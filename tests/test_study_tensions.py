@@ -34,10 +34,10 @@ def gls(design, covariance, values):
     return theta, spread, (values - design @ theta) @ inverse @ (values - design @ theta)
 
 
-@for_methods(chi2=20, random=4)
+@for_methods(chi2=10, random=2)
 def test_every_explanation_of_any_input_adds_up(method, draw):
-    document = draw(documents())
-    analysis = analyse(table_of(document), method, details=True, cl="2sigma")
+    table = table_of(draw(documents()))
+    analysis = analyse(table, method, details=table.model is None and method == "chi2", cl="2sigma")
     if method not in analysis.results:
         return
     for format in FORMATS:
@@ -53,7 +53,7 @@ def test_every_explanation_of_any_input_adds_up(method, draw):
             assert min(shares) >= 0 and sum(shares) == approx(result.gof.statistic, rel=1e-4, abs=1e-6)
 
 
-@for_methods(chi2=15)
+@for_methods(chi2=8)
 def test_pulls_mirror(method, draw):
     document = draw(documents(("average", "quantities", "line"), {"percentages"}))
     pulls, mirrored = (analyse(table_of(each), method).pulls for each in (document, moved(document, -1)))

@@ -103,8 +103,7 @@ def _explained(analysis: Analysis, work: Workspace, fits: Mapping[str, Residuals
     listings, suspects = list(analysis.listings), most_discrepant(chi2, TENSION)
     said = [*findings.agreement(chi2, results), *findings.driver(chi2, suspects)]
 
-    widening = float(np.median(result.inference.widening)) if result else 1.0
-    if nodes := node_listing(fit, result, options.sigmas * widening):
+    if nodes := node_listing(fit, result, options.sigmas):
         listings.append(nodes)
         said += findings.nodes(nodes, fit.method)
     test, tense = None, (chi2.gof.significance or 0) >= TENSION

@@ -78,6 +78,8 @@ class Rows:
         self.values = fit.model.outward(fit.theta)
 
     def _laid_out(self, included: Floats, excluded: Floats | float) -> Floats:
+        if len(included) == len(self.table):
+            return included
         figures = np.full(len(self.table), np.nan)
         figures[~self.table.excluded], figures[self.excluded] = included, excluded
         return figures

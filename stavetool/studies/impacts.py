@@ -12,6 +12,11 @@ from stavetool.table import Floats, Source
 
 IN_X, SCATTER = "errors in x", "scatter τ"
 _PARAMETER = Column("parameter", "parameter", "text")
+_IMPACTS = (Column("source", "source", "text"), _PARAMETER, Column("error", "error", "size"))
+_KINDS = {
+    kind: Column(kind, {"error": "unsplit", "x_errors": "from x", "tau": "τ"}.get(kind, kind), "size")
+    for kind in ("stat", "sys", "error", "x_errors", "tau", "constraints", "total")
+}
 
 
 def _variance(fit: Residuals, source: Source, moves: Floats) -> Floats:
@@ -89,17 +94,17 @@ def error_parts(fit: Residuals, options: Options) -> tuple[Listing, Listing]:
         for index in order
     )
     note = "The parts add in quadrature." + " A negative one subtracts." * bool(matrix.min() < -1e-12)
-    columns = (Column("source", "source", "text"), _PARAMETER, Column("error", "error", "size"))
-    impacts = Listing("impacts", f"The {fit.method} error by source", columns, rows, note, detail=True)
+    impacts = Listing("impacts", f"The {fit.method} error by source", _IMPACTS, rows, note, detail=True)
 
     kinds = {"stat": "stat", "error": "error", IN_X: "x_errors", SCATTER: "tau"}
     kinds |= {f"constraint on {name}": "constraints" for name in fit.controls}
-    sums = {kind: np.zeros(len(names)) for kind in ("stat", "sys", "error", "x_errors", "tau", "constraints")}
+    found: dict[str, Floats] = {}
     for source, share in shares.items():
-        sums[kinds.get(source, "sys")] += share
-    sums = {kind: share for kind, share in sums.items() if share.any()} | {"total": np.ones(len(names))}
+        kind = kinds.get(source, "sys")
+        found[kind] = found[kind] + share if kind in found else share
+    sums = {kind: found[kind] for kind in _KINDS if kind in found and found[kind].any()}
+    sums["total"] = np.ones(len(names))
     parts = (np.sqrt(np.maximum(list(sums.values()), 0)) * errors).T.tolist()
-    titles = {"error": "unsplit", "x_errors": "from x", "tau": "τ"}
     note = (
         f"The total is the Gaussian error at {level_text(options.cl)} ({options.sigmas:.3g}σ). Unlike "
         "a result's interval, it is symmetric, ignores bounds, and takes the errors as quoted"
@@ -108,7 +113,7 @@ def error_parts(fit: Residuals, options: Options) -> tuple[Listing, Listing]:
     return Listing(
         "breakdown",
         f"The {fit.method} error in parts",
-        (_PARAMETER, *(Column(kind, titles.get(kind, kind), "size") for kind in sums)),
+        (_PARAMETER, *(_KINDS[kind] for kind in sums)),
         tuple((name, *row) for name, row in zip(names, parts, strict=True)),
         note,
         detail=True,

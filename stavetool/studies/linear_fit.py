@@ -52,7 +52,7 @@ class LinearFit:
 
     def fall_along(self, design: Floats) -> tuple[float, int]:
         """The fall in χ² when the fitted values may also move in these directions, and how many are new."""
-        sizes = norms(design)
+        sizes = np.linalg.norm(design, axis=1)
         design = design[sizes > 0] / sizes[sizes > 0, None]
         if not len(design):
             return 0.0, 0

@@ -19,7 +19,10 @@ from stavetool.studies.residuals import Residuals
 from stavetool.table import Floats, Indices
 
 TENSION = 2.0  # sigmas; below it the data count as consistent
-LINEAR_BUDGET, FEWEST_SETS, MOST_SETS = 1e8, 2, 200  # linear fits for one question: their cost and number
+# Linear fits for one question: their cost, and the cost up to which a usual number of sets is still done.
+LINEAR_BUDGET, HARD_BUDGET = 2e7, 2e8
+FEWEST_SETS, USUAL_SETS, MOST_SETS = 2, 12, 200
+MEASURED = 0.1  # of a set's largest share in what is known of any direction
 WORTH_A_REFIT = 1.5  # sigmas, by the linear guess
 
 
@@ -28,7 +31,8 @@ def _sigmas(fall: float, dof: int) -> float | None:
 
 
 def _affordable(fit: Residuals) -> int:
-    return int(np.clip(LINEAR_BUDGET / fit.linear.cost, FEWEST_SETS, MOST_SETS))
+    least = np.clip(HARD_BUDGET / fit.linear.cost, FEWEST_SETS, USUAL_SETS)
+    return int(np.clip(LINEAR_BUDGET / fit.linear.cost, least, MOST_SETS))
 
 
 def _shares(fit: Residuals, sets: Mapping[str, Indices]) -> dict[str, float]:
@@ -103,10 +107,12 @@ def _statistic(fit: Residuals) -> Column:
 
 
 def node_listing(fit: Residuals, result: Result | None, sigmas: float) -> Listing | None:
-    """`result` is the fit's own, and `sigmas` the number of Gaussian errors that its intervals span."""
-    members = {name: rows for name, rows in nodes(fit.table).items() if name}
-    if fit.table.is_average or not members:
+    """`result` is the fit's own, and `sigmas` the confidence level."""
+    if fit.table.is_average or not any(fit.table.subjects):
         return None
+    if not (members := {name: rows for name, rows in nodes(fit.table).items() if name}):
+        return None
+    sigmas *= float(np.median(result.inference.widening)) if result else 1.0
     shares = _shares(fit, members)
     omissions = _omissions(fit, {name: members[name] for name in shares}, WORTH_A_REFIT)
     listed = []
@@ -141,10 +147,21 @@ class DataSets:
         self.shares = _shares(fit, sets)
         self.sets = {name: sets[name] for name in self.shares}
         self.omissions = _omissions(fit, self.sets, 0)
+        self._directions = {name: self._measured(self.sets[name]) for name in self.omissions}
         self.apart = {name: self._apart(fit.linear, name) for name in self.omissions}
 
     def _apart(self, linear: LinearFit, name: str) -> float | None:
-        return _sigmas(*linear.fall_along(self.fit.own_values(self.sets[name])))
+        design = np.zeros((len(self._directions[name]), self.fit.model.rows))
+        design[:, self.sets[name]] = self._directions[name]
+        return _sigmas(*linear.fall_along(design))
+
+    def _measured(self, rows: Indices) -> Floats:
+        """The moves of a set's own parameters. Those that only constraints know would dilute the test."""
+        levers = self.fit.parameter_levers[:, rows]
+        if not self.fit.controls:
+            return levers
+        shares, directions = np.linalg.eigh(levers @ levers.T)
+        return np.asarray(directions.T[shares >= MEASURED * shares[-1]] @ levers)
 
     @cached_property
     def _errors(self) -> Floats:
@@ -205,18 +222,21 @@ class DataSets:
         scores = {
             n: self._beyond_chance(o.significance, self.apart[n]) for n, o in self.omissions.items() if n
         }
-        linear, named, budget = self.fit.linear, list[str](), _affordable(self.fit)
+        linear, named, fit_is_cheap = self.fit.linear, list[str](), _affordable(self.fit) == MOST_SETS
+        order = {name: place for place, name in enumerate(scores)}
         while scores and scores[worst := max(scores, key=lambda n: round(scores[n], 6))] >= sigmas:
             named.append(worst)
-            suspects = sorted(scores.keys() - {worst}, key=lambda name: (-scores[name], name))
-            suspects = suspects[: max(budget // (len(named) + 1), FEWEST_SETS)]
+            suspects = sorted(scores.keys() - {worst}, key=lambda name: (-scores[name], order[name]))
             if len(self.sets) - len(named) < 2:
                 break
             linear, scores = linear.without(self.sets[worst]), {}
-            for name in suspects:
-                rest = linear.without(self.sets[name])
-                fall = _sigmas(linear.chi2 - rest.chi2, linear.dof - rest.dof)
+            for place, name in enumerate(suspects[:USUAL_SETS]):
+                fall = None
+                if place < FEWEST_SETS or fit_is_cheap:  # this test takes a whole fit, and the other does not
+                    rest = linear.without(self.sets[name])
+                    fall = _sigmas(linear.chi2 - rest.chi2, linear.dof - rest.dof)
                 scores[name] = self._beyond_chance(fall, self._apart(linear, name))
+            scores |= dict.fromkeys(suspects[USUAL_SETS:], 0.0)
         return named
 
     def goodness_without(self, names: list[str]) -> GoodnessOfFit | None:
