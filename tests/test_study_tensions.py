@@ -1,6 +1,7 @@
 """Pulls, nodes, data sets, joint references and their sentences, against matrix algebra and refits."""
 
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -258,6 +259,12 @@ def test_data_sets_are_their_refits():
 def test_the_sets_that_disagree_are_named_and_not_those_that_they_drag(offsets, sentence):
     findings = analyse(sets_with_offsets(offsets), "chi2").findings
     assert "".join(each for each in findings if "data set" in each) == sentence
+
+
+def test_sets_that_differ_a_little_each_are_named():
+    analysis = analyse(sets_with_offsets([0, 0.4] * 5, size=300), "chi2")
+    named = set(re.findall(r"\b[A-J]\b", analysis.findings[-1]))
+    assert len(named) >= 3 and (named <= set("ACEGI") or named <= set("BDFHJ"))
 
 
 @pytest.mark.skipif(not (EXTERNAL / "hera").exists(), reason="needs the HERA cross sections")

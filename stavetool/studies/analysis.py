@@ -12,10 +12,11 @@ from stavetool.options import Options
 from stavetool.results import LEAST_SQUARES, Analysis, Listing, Result
 from stavetool.studies import comparisons, findings
 from stavetool.studies.assumptions import assumptions
+from stavetool.studies.data_sets import DataSets
 from stavetool.studies.impacts import error_parts
 from stavetool.studies.refits import most_discrepant
 from stavetool.studies.residuals import Residuals
-from stavetool.studies.tensions import TENSION, DataSets, GroupTest, between_groups, node_listing
+from stavetool.studies.tensions import TENSION, GroupTest, between_groups, node_listing
 from stavetool.table import MAX_BLOCK, Table
 
 RANDOM = "random"
@@ -116,7 +117,7 @@ def _explained(analysis: Analysis, work: Workspace, fits: Mapping[str, Residuals
             test = _group_test(work, fit, results, MOST_APART_IN_DETAIL if details else MOST_APART)
         said += findings.groups(fit, test) if test and (own or (tense and not explained)) else ()
         if not own and not explained and len(sets.sets) < fit.rows:
-            said += findings.data_sets(sets)
+            said += findings.data_sets(sets, results)
         for method in fits.keys() - {fit.method, LEAST_SQUARES}:
             theirs = (*results[method].listings, *DataSets(fits[method]).listings())
             results[method] = replace(results[method], listings=theirs)

@@ -10,8 +10,9 @@ from stavetool.errors import StaveError
 from stavetool.likelihood.distributions import goodness
 from stavetool.notation import probability_text
 from stavetool.results import LEAST_SQUARES, Listing, Result
+from stavetool.studies.data_sets import DataSets
 from stavetool.studies.residuals import Residuals
-from stavetool.studies.tensions import TENSION, DataSets, GroupTest
+from stavetool.studies.tensions import TENSION, GroupTest
 from stavetool.studies.wording import figure, listed
 
 MOST_NAMED = 4
@@ -64,8 +65,9 @@ def agreement(fit: Residuals, results: Mapping[str, Result]) -> Iterator[str]:
     elif gof.p_value > 0.995 and fit.model.dof > 2:
         yield f"The data scatter far less than their errors ({figures}): a correlation may be missing."
     else:
-        quoted = " with the errors as quoted" * (LEAST_SQUARES not in results)
-        yield f"{f'The {fitted} describes the data' if fitted else 'The inputs agree'}{quoted} ({figures})."
+        verdicts = {"curve": "The curve describes the data", "theory": "The inputs agree with the theory"}
+        quoted = ", with the errors as quoted" * (LEAST_SQUARES not in results)
+        yield f"{verdicts.get(fitted, 'The inputs agree')}{quoted} ({figures})."
 
 
 def groups(fit: Residuals, test: GroupTest) -> Iterator[str]:
@@ -81,15 +83,16 @@ def groups(fit: Residuals, test: GroupTest) -> Iterator[str]:
         yield f"The groups {differ}."
 
 
-def data_sets(sets: DataSets) -> Iterator[str]:
+def data_sets(sets: DataSets, results: Mapping[str, Result]) -> Iterator[str]:
     tense = (sets.fit.gof.significance or 0) >= TENSION
     if not (names := sets.disagreeing(TENSION if tense else HIDDEN_TENSION)):
         return
+    the = "The" if LEAST_SQUARES in results else "With the errors as quoted, the"
     if len(sets.sets) == 2 and all(sets.sets) and (sets.apart[names[0]] or 0) >= TENSION:
-        yield f"The data sets {listed(list(sets.fit.groups))} disagree with each other."
+        yield f"{the} data sets {listed(list(sets.fit.groups))} disagree with each other."
         return
     several, rest = len(names) > 1, sets.goodness_without(names)
-    subject = f"The data set{'s' * several} {listed(names, MOST_SETS_NAMED)} disagree{'s' * (not several)}"
+    subject = f"{the} data set{'s' * several} {listed(names, MOST_SETS_NAMED)} disagree{'s' * (not several)}"
     sentence, them = f"{subject} with the fit to the rest", "them" if several else "it"
     if rest is None or rest.significance is None:
         yield f"{sentence}."
