@@ -20,6 +20,7 @@ from stavetool.studies.tensions import TENSION, GroupTest, between_groups, node_
 from stavetool.table import MAX_BLOCK, Table
 
 RANDOM = "random"
+FEW_INPUTS = 40  # among more, a χ² that is good without one input can still hide sets that differ
 # The most parameters that all groups together may have for a test of them: by default, and with details.
 MOST_APART, MOST_APART_IN_DETAIL = 200, 1000
 
@@ -110,7 +111,7 @@ def _explained(analysis: Analysis, work: Workspace, fits: Mapping[str, Residuals
     test, tense = None, (chi2.gof.significance or 0) >= TENSION
     if len(fit.groups) > 1:
         # Where one input explains a tension, or the sets are single inputs, they add nothing to what is said.
-        explained = bool(suspects) and suspects[0][0] < TENSION
+        explained = bool(suspects) and suspects[0][0] < TENSION and fit.rows <= FEW_INPUTS
         sets = DataSets(fit)
         listings += sets.listings()
         if details or own or (tense and not explained):

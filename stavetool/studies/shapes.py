@@ -106,7 +106,7 @@ def ideograms(table: Table) -> dict[str, tuple[Floats, Floats]]:
         errors = plus[rows] / 2 + minus[rows] / 2
         precise = np.argsort(errors)[:2000]
         values, errors = table.values[rows][precise], errors[precise]
-        x = GaussianSum(errors, values[:40], errors[:40]).grid(4.0, 41)
+        x = GaussianSum(errors[:40], values[:40], errors[:40]).grid(4.0, 41)
         x = np.union1d(x, np.linspace((values - 3 * errors).min(), (values + 3 * errors).max(), 300))
         height = GaussianSum(errors[0] / errors, values, errors).log_density(x)
         drawn[parameter.name] = (x, np.exp(height - height.max()))
