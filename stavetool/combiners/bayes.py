@@ -35,7 +35,8 @@ def _sample(modes: Modes, options: Options) -> tuple[Chains, Draws, Convergence]
     costly = model.predictor.costly
     for attempt in range(0 if chains.gaussian else 3 if costly else WARM_UPS):
         chains.warm_up(WARM_UP)
-        if attempt and (chains.pace > 0.4 or (attempt > 2 and chains.space.size > FEW_DIMENSIONS)):
+        settled = chains.pace > 0.4 or (attempt > 2 and chains.space.size > FEW_DIMENSIONS)
+        if attempt > chains.space.curved and settled:
             break
     kept, sweeps, spent = chains.run(FIRST_STEPS), 1, FIRST_STEPS + 2 * WARM_UP
     allowed = max(BUDGET / (chains.count * chains.target.cost + SWEEP_COST), LEAST_BUDGET / chains.count)

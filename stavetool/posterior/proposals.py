@@ -7,6 +7,7 @@ from stavetool.posterior.space import Space
 from stavetool.table import Floats, Indices
 
 LEAST_TAIL = 5.0  # degrees of freedom: wider tails than a Gaussian posterior's
+REWEIGHTINGS, KEPT_WEIGHT = 3, 0.2  # some weight stays, for where the chains have not been
 
 
 class StudentMixture:
@@ -33,6 +34,18 @@ class StudentMixture:
         terms = np.log1p(np.vecdot(whitened, whitened) / self.tail) * (-(self.tail + self.size) / 2)
         return np.asarray(terms + self.log_scales[:, None])
 
+    def _shares(self, points: Floats) -> tuple[Floats, Floats]:
+        """Each component's term, and the log chance that it is the one to answer for the point."""
+        terms = self.terms(points)
+        return terms, terms - log_sum_exp(terms, axis=0)
+
+    def reweight(self, draws: Floats) -> None:
+        """Give each component the share of these draws that it answers for."""
+        first = self.weights
+        for _ in range(REWEIGHTINGS):
+            weights = KEPT_WEIGHT * first + (1 - KEPT_WEIGHT) * np.exp(self._shares(draws)[1]).mean(1)
+            self.log_scales, self.weights = self.log_scales + np.log(weights / self.weights), weights
+
     def propose(self, rng: np.random.Generator, offsets: Floats) -> tuple[Floats, Floats]:
         """New points, and the logarithm of Hastings' ratio."""
         drawn = self.draw(rng, len(offsets))[0]
@@ -52,7 +65,6 @@ class Atlas(StudentMixture):
         self.reach = np.linalg.norm(within, axis=(1, 2))[:, None]
 
     def _shares(self, points: Floats) -> tuple[Floats, Floats]:
-        """Each component's term, and the log chance that it is the one to answer for the point."""
         terms, above = self.terms(points), (points - self.means[:, None]) @ self.normals.mT
         near = terms - self.tail * np.log1p(np.vecdot(above, above) / self.reach**2)
         return terms, near - log_sum_exp(near, axis=0)

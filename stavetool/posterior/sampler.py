@@ -206,7 +206,7 @@ class Chains:
         for move, pace in moves.items():
             if pace > NO_PACE or safeguard or self.learning:
                 move()
-        if max(moves.values()) < POOR_PACE or (self.space.curved and safeguard):
+        if max(moves.values()) < POOR_PACE or (self.space.curved and (safeguard or self.learning)):
             self._trajectory()
         if safeguard or (self.pace < GOOD_PACE and self.space.size <= FEW_DIMENSIONS):
             self._local_moves()
@@ -265,7 +265,7 @@ class Chains:
             (np.array([0.9, 0.04]), np.array([centre, centre]), np.array([narrower * root, 6 * root])),
         ]
         # A curved valley: pave it. That takes a Jacobian at each stone, and helps only in few dimensions.
-        if self.pace < 0.5 and self.model.curved and space.size <= FEW_DIMENSIONS and len(draws) >= PAVING:
+        if (self.pace < 0.5 or space.curved) and self.model.curved and space.size <= FEW_DIMENSIONS:
             starts = space.theta(self.rng.choice(draws, PAVING))
             if space.curved:
                 points = self.guide.evaluate(starts, self.guide.uninflated(PAVING))[0]
@@ -279,3 +279,5 @@ class Chains:
                 (np.full(len(points), 3 / PAVING), space.offsets(points.theta), space.spreads(points))
             )
         self.proposal = mixture_in(space, *shapes)
+        if len(shapes) > 2 or len(means) > 1:
+            self.proposal.reweight(draws)

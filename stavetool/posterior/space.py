@@ -10,7 +10,7 @@ from stavetool.model.model import Model
 from stavetool.posterior.phases import Phases
 from stavetool.table import Floats
 
-NEWTON_STEPS = 12
+NEWTON_STEPS = 9
 ON_SURFACE = 1e-10  # in errors
 SAME_POINT = 1e-4  # in errors: a projection that ends farther off has found another sheet of the surface
 
