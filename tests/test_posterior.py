@@ -242,3 +242,21 @@ def test_a_joint_reference(table_from, distance):
     table = table_from(json.dumps({"reference": reference, "measurements": direct(a=(0, 1), b=(0, 1))}))
     found = analyse(table, "bayes").results["bayes"].details["reference_significance"]
     assert found == approx(stats.norm.isf(stats.chi2(2).sf((distance**2 + 1) / 2) / 2), abs=0.08)
+
+
+def test_sampling_the_shared_effects_gives_what_integrating_them_does(table_from, monkeypatch):
+    document = linear_problem(12, 2, 3, r=0.4)
+    for row in document["measurements"]:
+        row["value"] += 25 * row["sys"]["s0"]
+    document["measurements"][0]["sys"]["own"] = 2
+    table = table_from(json.dumps(document))
+    integrated = combine(table, "bayes")
+    monkeypatch.setattr("stavetool.posterior.target.DEAR_SOLVE", 0)
+    sampled = combine(table, "bayes")
+    for name, estimate in integrated.parameters.items():
+        assert sampled.parameters[name].intervals[0] == approx(
+            estimate.intervals[0], abs=0.08 * estimate.error
+        )
+    for name, nuisance in integrated.nuisances.items():
+        found, allowed = sampled.nuisances[name], 0.08 * nuisance.constraint
+        assert (found.pull, found.constraint) == approx((nuisance.pull, nuisance.constraint), abs=allowed)

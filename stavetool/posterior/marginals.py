@@ -8,15 +8,17 @@ from stavetool.table import Floats, Indices
 
 VALLEY = 0.5  # two solutions are apart if the density between them falls below this share of theirs
 LOOKS = 8  # the way from one solution to the next is looked at in so many parts
-FEWEST_DRAWS = 0.002  # the share of the draws below which a solution has no mass
+FEWEST_DRAWS = 0.005  # a smaller share of the draws at a solution shows only noise
+SAME_PLACE = 1e-2  # in turns
 
 
-def _valley(ordered: Floats, left: float, right: float) -> float | None:
+def _valley(ordered: Floats, left: float, right: float, total: int) -> float | None:
     """Where the draws between two solutions are thinnest, if they are thin anywhere."""
     places = np.linspace(left, right, LOOKS + 1)
     below, above = (ordered.searchsorted(places + side * (right - left) / LOOKS / 2) for side in (-1, 1))
     counts = above - below
-    if not counts.min() < VALLEY * min(counts[0], counts[-1]):
+    lower = min(counts[0], counts[-1])
+    if lower < FEWEST_DRAWS * total or counts.min() > VALLEY * lower:
         return None
     return float(np.median(places[counts == counts.min()]))
 
@@ -32,16 +34,14 @@ class Marginal:
         best, peaks = solutions[0], np.unique(solutions[np.isfinite(solutions)])
         if ends:
             turn, ordered = ends[1] - ends[0], np.sort(draws)
-            cut = _valley(
-                np.concatenate([ordered - turn, ordered, ordered + turn]), peaks[-1] - turn, peaks[0]
-            )
-            if cut is not None:
-                self.ends, self.draws = ends, cut + (draws - cut) % turn
+            peaks = peaks[peaks < peaks[0] + (1 - SAME_PLACE) * turn]  # the two bounds are one place
+            ordered = np.concatenate([ordered - turn, ordered, ordered + turn])
+            if (cut := _valley(ordered, peaks[-1] - turn, peaks[0], len(draws))) is not None:
+                self.ends, self.draws, best = ends, cut + (draws - cut) % turn, cut + (best - cut) % turn
         if len(peaks) > 1:
             ordered = np.sort(self.draws)
-            cuts = [cut for pair in pairwise(peaks) if (cut := _valley(ordered, *pair)) is not None]
-            shares = np.diff(ordered.searchsorted(cuts), prepend=0, append=len(draws)) / len(draws)
-            self.cuts = np.array(cuts)[np.minimum(shares[1:], shares[:-1]) > FEWEST_DRAWS]
+            cuts = (_valley(ordered, left, right, len(draws)) for left, right in pairwise(peaks))
+            self.cuts = np.array([cut for cut in cuts if cut is not None])
         self.labels: Indices = self.cuts.searchsorted(self.draws)
         self.lead = int(self.cuts.searchsorted(best))
 
