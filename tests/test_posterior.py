@@ -260,3 +260,15 @@ def test_sampling_the_shared_effects_gives_what_integrating_them_does(table_from
     for name, nuisance in integrated.nuisances.items():
         found, allowed = sampled.nuisances[name], 0.08 * nuisance.constraint
         assert (found.pull, found.constraint) == approx((nuisance.pull, nuisance.constraint), abs=allowed)
+
+
+def test_an_excluded_row_moves_with_the_asymmetric_source_that_it_shares(table_from):
+    rows = [
+        {"value": 10, "stat": 0.3, "sys": {"scale": {"plus": 3, "minus": 1}}},
+        {"value": 10, "stat": 0.3, "sys": {"scale": {"plus": 3, "minus": 1}}},
+        {"value": 12, "stat": 0.3, "sys": {"scale": {"plus": 1, "minus": 1}}, "exclude": True},
+    ]
+    table = table_from(json.dumps({"sources": {"scale": "full"}, "measurements": rows}))
+    u = stats.norm.ppf(np.linspace(0, 1, 20_001)[1:-1])
+    tail = stats.norm.sf(12, 10 + 2 * np.maximum(u, 0), 0.3 * 1.5**0.5).mean()
+    assert analyse(table, "bayes").listing("excluded")[0]["bayes"] == approx(stats.norm.isf(tail), abs=NOISE)

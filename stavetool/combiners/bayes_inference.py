@@ -67,15 +67,20 @@ class Posterior(Inference):
         bounds = ((p.min, p.max) for p in within_priors(self.model.table).parameters if p.name == name)
         return next(bounds, (-math.inf, math.inf))
 
+    def _carried(self, wider: Model) -> tuple[Model, Floats]:
+        """The draws in a wider model, with their nuisance parameters unless it has others."""
+        model, rows = self.model, slice(len(self.model.table))
+        if wider.size != model.size or not np.allclose(
+            wider.slopes[..., rows], model.slopes[..., rows], atol=1e-3
+        ):
+            return wider.symmetrised, self.carried_to(wider.symmetrised)
+        return wider, np.hstack([self.carried_to(wider)[:, : model.count], self.means[:, model.count :]])
+
     def _tail(self, wider: Model, row: int) -> float | None:
         """The two-sided chance of a value as far out, unless too few draws decide it."""
-        plain = wider.uncertain.symmetrised
-        if plain.covariance.blocks[row] in plain.covariance.blocks[plain.covariance.part_rows]:
-            with np.errstate(all="ignore"):
-                pulls = predictive_pulls(plain, self.carried_to(plain), row, self.options.seed)
-        else:
-            pulls = self.surprises(wider, row)[0]
-        pulls = pulls[np.isfinite(pulls)]
+        wider, theta = self._carried(wider.uncertain)
+        with np.errstate(all="ignore"):
+            pulls = predictive_pulls(wider, theta, row, self.options.seed)
         pulls = pulls * np.sign(np.median(pulls))
         tails = np.exp([normal_log_tail(abs(pull)) for pull in pulls.tolist()])
         tails = np.where(pulls > 0, tails, 2 - tails)

@@ -23,6 +23,7 @@ NOW_AND_THEN = 8  # sweeps between the moves that are only a safeguard
 MOST_CONDITIONAL = 48  # dimensions in which each chain can afford a fit of its own
 FEW_DIMENSIONS = 8  # in which a short run shows the correlations
 LEAPS = 3  # how many evaluations a trajectory costs, roughly
+FREE_STEPS = 3
 PAVING = 48  # local proposals along a curved valley
 
 
@@ -179,16 +180,20 @@ class Chains:
             offsets, correction, self.scales * np.exp(self.log_scales[target] - self.log_scales[origin])
         )
 
+    def _variance_step(self, scales: Floats) -> None:
+        if self.variances:
+            self._set_scales(self.variances.step(self.rng, self.theta, self.rows, scales, self.precision))
+        else:
+            covariance = self.target.covariance
+            self._set_scales(next_scales(covariance, self.rng, self.rows.residuals, scales, self.precision))
+
     def _sweep(self, step: int) -> None:
         costly = self.model.predictor.costly or self.model.x_errors is not None
         safeguard = step % NOW_AND_THEN == 0
         if self.scales is not None:
-            covariance, rng = self.target.covariance, self.rng
-            self._set_scales(
-                self.variances.step(rng, self.theta, self.rows, self.scales, self.precision)
-                if self.variances
-                else next_scales(covariance, rng, self.rows.residuals, self.scales, self.precision)
-            )
+            # These steps need no prediction, so beside a function's calls they are free.
+            for _ in range(FREE_STEPS if costly and self.model.x_errors is None else 1):
+                self._variance_step(self.scales)
             if len(self.log_scales) > 1 and (safeguard or not costly):
                 self._jump()
         moves = {self._independent_move: self.pace}

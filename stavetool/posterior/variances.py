@@ -30,6 +30,10 @@ def next_scales(
 def predictive_pulls(model: Model, theta: Floats, row: int, seed: int) -> Floats:
     """For each draw, the pull of a row that the draws have not seen, at variances drawn given the others."""
     covariance, rng = model.covariance, np.random.default_rng(seed)
+    if covariance.blocks[row] not in covariance.blocks[covariance.part_rows]:
+        given = covariance.quoted.solve(np.eye(1, len(covariance), row)[None])[0, 0]
+        pulls = Likelihood(model).residual_values(theta) @ given / np.sqrt(given[row])
+        return np.asarray(pulls[np.isfinite(pulls)])
     sweeps = 12 if (covariance.blocks == covariance.blocks[row]).sum() > 1 else 0
     theta = theta[spaced(len(theta), max(int(3e7 / covariance.cost / (1 + sweeps)), 100))]
     residuals = Likelihood(model).residual_values(theta)
