@@ -24,7 +24,7 @@ MAX_R_HAT, MAX_END_NOISE, WANTED_END_NOISE = 1.01, 0.02, 0.014
 # Enough where each draw is a call, or where the worst of many estimates overstates the noise.
 BEARABLE_END_NOISE, MANY_QUANTITIES = 0.018, 8
 BUDGET, SWEEP_COST = 5e8, 5e4  # in the units of `Likelihood.cost`
-LEAST_BUDGET, MOST_CALLS = 200_000, 60_000  # in moves of one chain
+LEAST_BUDGET, MOST_CALLS = 200_000, 80_000  # in moves of one chain
 WARM_UP, WARM_UPS, FIRST_STEPS = 20, 10, 180
 MOST_DRAWS = 200_000
 
