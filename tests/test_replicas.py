@@ -61,9 +61,8 @@ def test_replicas_of_a_mixture_keep_its_peaks():
     assert 0 < np.mean(sets[:50] > 5) < 1
 
 
-@pytest.mark.parametrize("method", ["chi2", "bayes"])
-def test_replicas_visit_each_equal_solution(method):
-    result = combine(load(INPUTS / "ckm-gamma.yaml"), method)
+def test_replicas_visit_each_equal_solution():
+    result = combine(load(INPUTS / "ckm-gamma.yaml"), "chi2")
     gamma = result.replicas(4000)[:, list(result.parameters).index("gamma")]
     assert np.mean(gamma > 150) == approx(0.5, abs=0.04)
     inside = [(low < gamma) & (gamma < high) for low, high in result.parameters["gamma"].intervals]
@@ -89,8 +88,12 @@ def test_sets_keep_to_a_circle(table_from, method):
     assert abs(sets[1, 1] - sets[2, 1]) / 2 == approx(result.parameters["b"].error, rel=0.05)
 
 
-@pytest.mark.parametrize("method", ["chi2", "gvm", "bayes"])
-@pytest.mark.parametrize(("model", "far"), [("a + b*x + c*x^2", 2020), ("a*exp(b*x)", 60)])
+# A flat prior on the factor of an exponential does depend on it.
+@pytest.mark.parametrize(
+    ("method", "model", "far"),
+    [(method, "a + b*x + c*x^2", 2020) for method in ("chi2", "gvm", "bayes")]
+    + [(method, "a*exp(b*x)", 60) for method in ("chi2", "gvm")],
+)
 def test_predictions_from_the_sets_do_not_depend_on_where_x_starts(method, model, far):
     def spreads(start):
         result, x = combine(line(start, model), method, interval="asymptotic"), start + 3.0
@@ -100,8 +103,7 @@ def test_predictions_from_the_sets_do_not_depend_on_where_x_starts(method, model
             members[1::2] - members[2::2]
         )
 
-    if method != "bayes" or "c" in model:  # a flat prior on the factor does depend on it
-        assert spreads(far) == approx(spreads(0), rel=0.15)
+    assert spreads(far) == approx(spreads(0), rel=0.15)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -22,8 +22,7 @@ GOOD_PACE, POOR_PACE, NO_PACE = 0.6, 0.3, 0.05  # shares of the proposals that a
 NOW_AND_THEN = 8  # sweeps between the moves that are only a safeguard
 MOST_CONDITIONAL = 48  # dimensions in which each chain can afford a fit of its own
 FEW_DIMENSIONS = 8  # in which a short run shows the correlations
-LEAPS = 3  # how many evaluations a trajectory costs, roughly
-FREE_STEPS = 3
+FREE_STEPS = 3  # of the variances, for each call of a function
 PAVING = 48  # local proposals along a curved valley
 
 
@@ -199,10 +198,8 @@ class Chains:
         moves = {self._independent_move: self.pace}
         moves |= {} if self.linear is None else {self._refit: self.refit_pace}
         if costly:  # mostly the best move alone
-            if self.steering:
-                moves[self._trajectory] = self.trajectory_pace / (
-                    LEAPS if self.steering is self.target else 1
-                )
+            if self.steering and (self.steering is not self.target or self.pace < POOR_PACE):
+                moves[self._trajectory] = self.trajectory_pace
             every = [*moves, self._local_moves]
             trial = self.learning or step % NOW_AND_THEN in (0, NOW_AND_THEN // 2)
             turn = step if self.learning else step // (NOW_AND_THEN // 2)
