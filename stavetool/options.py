@@ -53,7 +53,8 @@ class Options:
     tau: str = "reml"
     exclude: tuple[str, ...] = ()
     predict: tuple[float, ...] = ()
-    brief: bool = False  # a study reads only the estimates, components and p-value, so skip the rest
+    # A study reads only the estimates, components and p-value, so a method may skip the rest.
+    brief: bool = field(default=False, compare=False, repr=False)
     progress: Progress = field(default=_no_progress, compare=False, repr=False)
 
     @property
