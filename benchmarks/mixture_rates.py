@@ -84,8 +84,8 @@ def main() -> None:
             discrepant = experiment % len(SIZES)
             table = design.draw(rng, discrepant, shift)
             details = combine(table, "gmm", membership=arguments.membership, seed=experiment).details
-            named = any(each["groups"] == [f"set-{discrepant + 1}"] for each in details["components"])
-            tally += [details["k"] > 1, details["split_p_value"] < ALARM, named]
+            alone = any(each["groups"] == [f"set-{discrepant + 1}"] for each in details["components"])
+            tally += [details["k"] > 1, details["split_p_value"] < ALARM, alone]
         split, alarms, named = (f"{hits:.0f}/{count}" for hits in tally)
         print(f"{shift:5g} {split:>6} {alarms:>9} {named:>25} {(time.process_time() - start) / count:13.2f}")
 
