@@ -24,33 +24,42 @@ class FreeFits:
     forces: Floats
     effects: Floats
     tolerated: Floats
+    weight: Floats  # each toy's own M + ν by effect; no columns where all have the same
 
 
 def one_start(form: ReducedForm) -> bool:
     return bool((form.covariance.nu >= ONE_START_NU).all())
 
 
-def _lowest(fitter: EffectFitter, forces: Floats, effects: Floats, tolerated: Floats) -> list[Floats]:
+def _lowest(
+    fitter: EffectFitter, forces: Floats, effects: Floats, tolerated: Floats, weight: Floats | None
+) -> list[Floats]:
     """The change in t · V t plus the excess, t and u: from here and, at large r, from the quoted errors."""
-    found = fitter.descend(forces, effects, tolerated, TOLERANCE)
-    best = [found[2] + fitter.excess(found[1], tolerated), *found[:2]]
+    found = fitter.descend(forces, effects, tolerated, TOLERANCE, weight=weight)
+    best = [found[2] + fitter.excess(found[1], tolerated, weight), *found[:2]]
     if not one_start(fitter.form):
-        forces, effects, moved = fitter.descend(forces, effects, tolerated, 20 * TOLERANCE, frozen=True)
-        found = fitter.descend(forces, effects, tolerated, TOLERANCE)
-        other = [moved + found[2] + fitter.excess(found[1], tolerated), *found[:2]]
+        forces, effects, moved = fitter.descend(
+            forces, effects, tolerated, 20 * TOLERANCE, frozen=True, weight=weight
+        )
+        found = fitter.descend(forces, effects, tolerated, TOLERANCE, weight=weight)
+        other = [moved + found[2] + fitter.excess(found[1], tolerated, weight), *found[:2]]
         lower = other[0] < best[0]
         for mine, theirs in zip(best, other, strict=True):
             mine[lower] = theirs[lower]
     return best
 
 
-def fit_free(fitter: EffectFitter, data: Floats, rest: Floats) -> FreeFits:
+def fit_free(fitter: EffectFitter, data: Floats, rest: Floats, weight: Floats | None) -> FreeFits:
     """From the least-squares fit at the variances that the toys were drawn with."""
     start, parameters, chi2 = fitter.form.fitted(data)
     start = np.ascontiguousarray(start, dtype=fitter.weight.dtype)
-    tolerated = np.maximum(fitter.tolerated(rest), LEAST_TOLERATED)
-    change, forces, effects = _lowest(fitter, np.zeros_like(start), start, tolerated)
-    return FreeFits(chi2 + change, parameters + forces @ fitter.form.moves.T, forces, effects, tolerated)
+    tolerated = np.maximum(fitter.tolerated(rest, weight), LEAST_TOLERATED)
+    weight = None if weight is None else fitter.by_effect(weight)
+    change, forces, effects = _lowest(fitter, np.zeros_like(start), start, tolerated, weight)
+    weight = tolerated[:, :0] if weight is None else weight
+    return FreeFits(
+        chi2 + change, parameters + forces @ fitter.form.moves.T, forces, effects, tolerated, weight
+    )
 
 
 class HeldFitter:
@@ -69,21 +78,23 @@ class HeldFitter:
 
     def rise(self, free: FreeFits, shifts: Floats) -> Floats:
         """How far q rises when the held directions move by (toy, direction) from the free fits."""
-        fitter = self.held
+        fitter, weight = self.held, free.weight[:, self.held.chosen] if free.weight.size else None
         forces, effects, tolerated = (
             np.ascontiguousarray(each[:, fitter.chosen])
             for each in (free.forces, free.effects, free.tolerated)
         )
         moved = np.dot(shifts.astype(effects.dtype), fitter.held)
-        change, held_forces, held_effects = _lowest(fitter, forces, effects + moved, tolerated)
+        change, held_forces, held_effects = _lowest(fitter, forces, effects + moved, tolerated, weight)
         rise = np.vecdot(shifts, shifts) + 2 * np.vecdot(forces, moved) + change
-        rise -= fitter.excess(effects, tolerated)
+        rise -= fitter.excess(effects, tolerated, weight)
         if self.free is None:
             return np.asarray(rise)
         # The held fit may lie in a deeper well than the free one found, so let it go again.
         pull = (shifts - (held_forces - forces) @ fitter.held.T).astype(effects.dtype)
         back = np.dot(pull, fitter.held)
-        _, found, change = self.free.descend(held_forces, held_effects - back, tolerated, TOLERANCE)
+        _, found, change = self.free.descend(
+            held_forces, held_effects - back, tolerated, TOLERANCE, weight=weight
+        )
         fall = np.vecdot(pull, pull) + 2 * np.vecdot(held_forces, back) - change
-        fall += fitter.excess(held_effects, tolerated) - fitter.excess(found, tolerated)
+        fall += fitter.excess(held_effects, tolerated, weight) - fitter.excess(found, tolerated, weight)
         return np.asarray(np.maximum(rise, fall))

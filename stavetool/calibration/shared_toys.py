@@ -33,7 +33,7 @@ class SharedToys:
             chunks = [self.kept] if self.kept else []
             for size in self.toys.chunks(max(missing, stop // 5)):
                 toys = self.toys.experiments(rng, size, UNTILTED, conditioned=True)
-                fits = fit_free(self.fitter, toys.data, toys.rest)
+                fits = fit_free(self.fitter, toys.data, toys.rest, toys.weight)
                 logs: Floats = np.log(toys.gammas).astype(fits.effects.dtype)
                 chunks.append([toys.effects @ self.form.directions.T, logs, *vars(fits).values()])
             self.kept = [np.concatenate(column) for column in zip(*chunks, strict=True)]

@@ -14,8 +14,15 @@ TOLERANCE = 1e-3  # in q: far below the noise of any number of toys
 SMALLEST_SCALE = 1e-11  # keeps the matrices solvable when a toy's estimated variance is all but 0
 ANCHORS = 12
 ITERATIONS = 60
-# Past a inflation of 1 a part's term is concave, and a second minimum becomes possible.
+# Past an inflation of 1 a part's term is concave, and a second minimum becomes possible.
 SUSPECT_INFLATION = 0.7
+MOST_OVERSHOOT = 1.7  # of a reweighted step; up to 2 is sure to go downhill
+MOST_STRETCH, CONCAVE_STRETCH = 1.9, 1.5  # the same for Newton's length, and where that would be longer
+JOINING, JOINING_SCALES = 0.1, 0.7  # in q and in ln λ: a walker this near its rival ends in the same minimum
+PROSPECT = 0.2, 6  # a walker can still fall by the first, and by so many times its last fall
+WELL_DEPTH = 0.3  # in M + ν: a row that saves less by being met digs no well
+HOPELESS = -4.0  # in q: what a start through a row may at first seem to lose
+HEAVY_TAILS = 2.5  # M + ν, for r above about 0.6
 
 
 @dataclass
@@ -50,7 +57,10 @@ def _pick(batch: Floats, toys: Indices) -> Floats:
 
 
 class ToyFitter:
-    """Minimises over θ with residuals `data + θ · design`. `rest` carries each toy's estimated variances."""
+    """Minimises over θ with residuals `data + θ · design`. `rest` carries each toy's estimated variances.
+
+    `weight` is each toy's own M + ν, where that depends on them.
+    """
 
     def __init__(
         self,
@@ -68,12 +78,17 @@ class ToyFitter:
             np.sort(lengths * weights)[len(lengths) // 2] * len(lengths) / max(len(design), 1) / lengths
         )
         self.products = (design[:, None] * design).reshape(len(design) ** 2, design.shape[1]).T
-        # A reweighted step falls short by about this factor. Up to 2 is sure to go downhill.
-        self.overshoot = min(1 + 2 * uncertain_share / (1 + float(parts.covariance.nu.mean())), 1.7)
+        # A reweighted step falls short by about this factor.
+        self.overshoot = min(
+            1 + 2 * uncertain_share / (1 + float(parts.covariance.nu.mean())), MOST_OVERSHOOT
+        )
 
-    def _step(self, residuals: Floats, rest: Floats, inflation: Floats, move: bool) -> tuple[ToyFits, Floats]:
+    def _step(
+        self, residuals: Floats, rest: Floats, inflation: Floats, move: bool, weight: Floats | None
+    ) -> tuple[ToyFits, Floats]:
         """One iteration: the q that it reaches, its step in θ and the new inflations; and how far q fell."""
-        parts, design, count = self.parts, self.design, len(self.design)
+        parts = self.parts if weight is None else self.parts.weighted(weight)
+        design, count = self.design, len(self.design)
         if parts.exact:
             inflation = parts.best_inflation(residuals, rest)
         scales = rest * (1 + inflation)
@@ -102,7 +117,7 @@ class ToyFitter:
                     bend = bend @ self.products[:, 0] * step[:, 0] ** 2
                 else:
                     bend = np.einsum("ij,ij->i", bend, _times(step, design) ** 2)
-                stretch = np.where(1.9 * bend > gain, gain / bend, 1.5)
+                stretch = np.where(MOST_STRETCH * bend > gain, gain / bend, CONCAVE_STRETCH)
                 step, gain = step * stretch[:, None], gain * stretch
                 q += gain * (stretch - 1) * (gain > 10 * TOLERANCE)  # far out, count only what is certain
             return ToyFits(q - gain, step, inflation, curvature), gain
@@ -116,7 +131,7 @@ class ToyFitter:
             )
         updated = parts.next_inflation(pulls, scales, rest)
         ratio = (1 + updated) / (1 + inflation)
-        fall = (ratio - 1 - np.log(ratio)) @ parts.weight
+        fall = parts.total(ratio - 1 - np.log(ratio))
         return ToyFits(q - gain - fall, step, updated, curvature), fall + gain
 
     def descend(
@@ -125,7 +140,8 @@ class ToyFitter:
         rest: Floats,
         theta: Floats,
         inflation: Floats,
-        enough: float = -np.inf,
+        enough: float,
+        weight: Floats | None,
         rivals: ToyFits | None = None,
     ) -> ToyFits:
         """Local fits. A walker ends early below `enough`, or when it will not beat its entry in `rivals`."""
@@ -133,18 +149,21 @@ class ToyFitter:
         for iteration in range(ITERATIONS):
             move = rivals is None or exact or iteration > 1  # iterated inflations first adapt to the start
             residuals = data + _times(theta, self.design) if len(self.design) else data
-            fits, fall = self._step(residuals, rest, inflation, move)
+            fits, fall = self._step(
+                residuals, rest, inflation, move, None if weight is None else weight[walkers]
+            )
             theta = fits.theta = theta + fits.theta
             inflation = fits.inflation
             going = (fall > TOLERANCE) & (fits.q > enough) & (iteration < ITERATIONS - 1) | (not move)
             if rivals is not None and move:
                 ahead, apart = fits.q - rivals.q[walkers], theta - rivals.theta[walkers]
-                joining = (fits.curvature * apart[:, None] * apart[:, :, None]).sum((1, 2)) < 0.1
+                joining = (fits.curvature * apart[:, None] * apart[:, :, None]).sum((1, 2)) < JOINING
                 if not exact:
                     joining &= (
-                        np.abs(np.log((1 + inflation) / (1 + _pick(rivals.inflation, walkers)))).max(1) < 0.7
+                        np.abs(np.log((1 + inflation) / (1 + _pick(rivals.inflation, walkers)))).max(1)
+                        < JOINING_SCALES
                     )
-                going &= (ahead < 0) | (ahead < 0.2 + 6 * fall) & ~joining
+                going &= (ahead < 0) | (ahead < PROSPECT[0] + PROSPECT[1] * fall) & ~joining
             if result is None:
                 result = fits
             else:
@@ -162,9 +181,18 @@ class ToyFitter:
         assert result is not None
         return result
 
-    def fit(self, data: Floats, rest: Floats, inflation: Floats, enough: float = -np.inf) -> ToyFits:
+    def fit(
+        self,
+        data: Floats,
+        rest: Floats,
+        inflation: Floats,
+        enough: float = -np.inf,
+        weight: Floats | None = None,
+    ) -> ToyFits:
         """The global fits: from θ = 0 and, for toys that may have another minimum, from other starts."""
-        best = self.descend(data, rest, np.zeros((len(data), len(self.design)), order="F"), inflation, enough)
+        best = self.descend(
+            data, rest, np.zeros((len(data), len(self.design)), order="F"), inflation, enough, weight
+        )
         parts = self.parts
         if parts.exact and not len(self.design):
             return best
@@ -185,7 +213,8 @@ class ToyFitter:
         if not len(toys):
             return best
         rivals = ToyFits(*(_pick(array, toys) for array in vars(best).values()))
-        found = self.descend(_pick(data, toys), _pick(rest, toys), theta, inflation, enough, rivals)
+        weight = None if weight is None else weight[toys]
+        found = self.descend(_pick(data, toys), _pick(rest, toys), theta, inflation, enough, weight, rivals)
         wins = np.flatnonzero(found.q < rivals.q - TOLERANCE)
         wins = wins[np.argsort(-found.q[wins])]  # of several for one toy, the last written stands
         for whole, part in zip(vars(best).values(), vars(found).values(), strict=True):
@@ -195,7 +224,7 @@ class ToyFitter:
     def _other_stretches(
         self, toys: Indices, best: ToyFits, rest: Floats
     ) -> list[tuple[Indices, Floats, Floats]]:
-        """Starts in which the most inflated part passes the blame to all others, or to one in its block."""
+        """Starts in which the most inflated part hands its misfit to all others, or to one in its block."""
         covariance, inflation, rest = self.parts.covariance, best.inflation[toys], rest[toys]
         every, worst = np.arange(len(toys)), inflation.argmax(1)
         scale = (rest * (1 + inflation))[every, worst]
@@ -216,14 +245,14 @@ class ToyFitter:
         residuals = _pick(residuals, toys)
         # What a row would save by being met, against what the move costs the others as they give way.
         merit = parts.covariance.by_main_row(np.log1p(inflation) * parts.weight) + _pick(misfits, toys)
-        merit[merit < 0.3 * parts.weight.min()] = -np.inf
-        heavy = parts.weight.min() < 2.5  # r above about 0.6
+        merit[merit < WELL_DEPTH * parts.weight.min()] = -np.inf
+        heavy = parts.weight.min() < HEAVY_TAILS
         most = ANCHORS * (3 if heavy else 1) // (1 if parts.exact else 3)
         if rows > most:
             merit -= np.log1p(residuals**2 * self.stiffness / rows**0.5 / 2) * rows**0.5
-            crowded = np.flatnonzero((merit > -4).sum(1) > most)
+            crowded = np.flatnonzero((merit > HOPELESS).sum(1) > most)
             merit[crowded] -= np.where(merit[crowded] < np.sort(merit[crowded])[:, -most, None], np.inf, 0)
-        which, row = np.nonzero(merit > -4)
+        which, row = np.nonzero(merit > HOPELESS)
         lever = solve_small(best.curvature[toys[which]], design.T[row])
         length = residuals[which, row] / ((lever * design.T[row]).sum(1) + 1e-300)
         moves = lever * length[:, None]

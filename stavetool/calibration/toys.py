@@ -14,7 +14,8 @@ from stavetool.likelihood.reduced import EffectFitter, ReducedForm
 from stavetool.table import Floats
 
 CHUNK = 30_000  # array elements at a time, so that the work stays in the processor's cache
-FEWEST_AT_ONCE = 64  # toys: a product with a large matrix needs a batch to run at full speed
+CUBIC_ARRAYS = 3  # beside known errors a fit keeps so many times more arrays alive
+FEWEST_AT_ONCE = 200  # toys: a product with a large matrix needs a batch to run at full speed
 # The work of a toy for every quantity, in the units of `Covariance.cost`, above which toys are fitted in the
 # reduced form. That has few starts, so at large r it waits until many starts are out of reach.
 REDUCED_ABOVE, REDUCED_ABOVE_AT_LARGE_R = 1e3, 3e4
@@ -51,6 +52,7 @@ class Experiments:
     effects: Floats  # of unit variance before any tilt
     data: Floats
     rest: Floats
+    weight: Floats | None  # M + ν, where it depends on a toy's quoted errors
     inflation: Floats  # at the true effects
     gammas: Floats
 
@@ -66,6 +68,7 @@ class Toys:
     def __init__(self, form: ReducedForm, tested: int = 0) -> None:
         self.form, self.parts, self.covariance, self.tested = form, form.parts, form.covariance, tested
         self.untested = len(form.design) - tested
+        self._partly_measured = bool((self.covariance.measured < self.covariance.rank).any())
         self.dof = tested or len(self.covariance) + form.spare - self.untested
         count = len(form.design)
         self._full_cost = (
@@ -186,7 +189,9 @@ class Toys:
             width = max(CHUNK // len(self.form.uncertain), FEWEST_AT_ONCE if self.covariance.panels else 2)
         else:
             size = len(self.covariance) if self.parts.exact else self.covariance.cost / 10
-            width = max(int(CHUNK / size), 2)
+            width = max(
+                int(CHUNK / size / (CUBIC_ARRAYS if self.parts.exact and self.parts.any_known else 1)), 2
+            )
         return [min(width, count - done) for done in range(0, count, width)]
 
     def draw(
@@ -196,6 +201,16 @@ class Toys:
         with np.errstate(all="ignore"):
             chunks = [self._chunk(rng, size, tilt, enough) for size in self.chunks(count)]
         return Draws(*(np.concatenate(column) for column in zip(*chunks, strict=True)))
+
+    def _weights(self, quoted: Floats) -> Floats:
+        """M + ν for toys that quote these variances: the data can measure more of a larger matrix."""
+        covariance, shares = self.covariance, np.clip(self.form.shares, 0, 1 - 1e-9)
+        odds = shares / (1 - shares) / self.form.roots**2
+        seen, as_quoted = (
+            covariance.by_part(each / (1 + each)) for each in (odds * covariance.per_effect(quoted), odds)
+        )
+        measured = np.clip(covariance.measured * seen / np.maximum(as_quoted, 1), 1, covariance.rank)
+        return np.where(covariance.measured < covariance.rank, measured, covariance.rank) + covariance.nu
 
     def experiments(self, rng: np.random.Generator, count: int, tilt: Tilt, conditioned: bool) -> Experiments:
         covariance, form = self.covariance, self.form
@@ -219,8 +234,11 @@ class Toys:
                 evidence = evidence[rng.integers(len(evidence), size=count)]
             scales = evidence / (squares + 2 * gammas)
             roots = np.sqrt(covariance.per_effect(scales))
-        rest = scales * (2 / self.parts.weight) * gammas
-        return Experiments(effects, covariance.spread(effects * roots), rest, squares / (2 * gammas), gammas)
+        weight = self._weights(scales * gammas * (2 / covariance.nu)) if self._partly_measured else None
+        rest = scales * (2 / (self.parts.weight if weight is None else weight)) * gammas
+        return Experiments(
+            effects, covariance.spread(effects * roots), rest, weight, squares / (2 * gammas), gammas
+        )
 
     def _chunk(
         self, rng: np.random.Generator, count: int, tilt: Tilt, enough: float
@@ -239,12 +257,12 @@ class Toys:
 
     def statistic(self, toys: Experiments, enough: float = -np.inf) -> Floats:
         if self.reduced:
-            fits = fit_free(self.reduced_free, toys.data, toys.rest)
+            fits = fit_free(self.reduced_free, toys.data, toys.rest, toys.weight)
             if not self.tested:
                 return fits.q
             return self.reduced_held.rise(fits, -fits.parameters[:, self.untested :])
         if not self.tested:
-            return self.free.fit(toys.data, toys.rest, toys.inflation, enough).q
-        held = self.held.fit(toys.data, toys.rest, toys.inflation)
+            return self.free.fit(toys.data, toys.rest, toys.inflation, enough, toys.weight).q
+        held = self.held.fit(toys.data, toys.rest, toys.inflation, weight=toys.weight)
         data = toys.data + held.theta @ self.held.design if self.untested else toys.data
-        return held.q - self.free.fit(data, toys.rest, held.inflation).q
+        return held.q - self.free.fit(data, toys.rest, held.inflation, weight=toys.weight).q

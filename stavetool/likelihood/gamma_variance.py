@@ -8,6 +8,9 @@ A part's inflation is Q/(νv), its nuisance χ² against what its estimated vari
 is at least q, with equality at the best inflations. Unlike q's usual form, no two large terms cancel in it.
 """
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from stavetool.model.covariance import Covariance
@@ -32,8 +35,18 @@ class GammaVariance:
         self.known = covariance.fixed[self.rows]
         self.any_known = bool(self.known.any())
 
+    def weighted(self, weight: Floats) -> Self:
+        """The same parts with an M + ν for each member of a batch. Only reweighting allows for that."""
+        weighted = copy(self)
+        weighted.weight = weight
+        return weighted
+
+    def total(self, terms: Floats) -> Floats:
+        """Σ (M + ν) · term."""
+        return np.asarray(terms @ self.weight if self.weight.ndim == 1 else np.vecdot(terms, self.weight))
+
     def penalty(self, inflation: Floats) -> Floats:
-        return np.asarray((np.log1p(inflation) - inflation / (1 + inflation)) @ self.weight)
+        return self.total(np.log1p(inflation) - inflation / (1 + inflation))
 
     def next_inflation(
         self, pulls: Floats, scales: Floats, rest: Floats, own: tuple[Indices, Floats] | None = None

@@ -143,7 +143,7 @@ class EffectFitter:
         held = np.zeros((0, len(rank))) if held is None else held[:, self.chosen]
         self.held: Floats = held.astype(dtype)
         self.weight: Floats = weight.astype(dtype)
-        self.share: Floats = (weight / rank).astype(dtype)
+        self.share: Floats = (1 / rank).astype(dtype)
         self.variances: Floats = np.clip(form.variances[self.chosen] - (held**2).sum(0), 0, 1).astype(dtype)
         self.singles = int((rank == 1).sum())
         _, self.starts, self.sizes = np.unique(
@@ -171,15 +171,20 @@ class EffectFitter:
             shared[:] = np.add.reduceat(shared, self.starts, axis=1).repeat(self.sizes, axis=1)
         return terms
 
-    def tolerated(self, rest: Floats) -> Floats:
-        """νv in the reference's units, by effect, from a batch of `rest` by part."""
-        by_part = rest * (self.form.parts.weight / self.form.scales)
+    def by_effect(self, by_part: Floats) -> Floats:
         return np.ascontiguousarray(by_part[:, self.parts], dtype=self.weight.dtype)
 
-    def excess(self, effects: Floats, tolerated: Floats) -> Floats:
+    def tolerated(self, rest: Floats, weight: Floats | None = None) -> Floats:
+        """νv in the reference's units, by effect, from a batch of `rest` by part."""
+        return self.by_effect(
+            rest * ((self.form.parts.weight if weight is None else weight) / self.form.scales)
+        )
+
+    def excess(self, effects: Floats, tolerated: Floats, weight: Floats | None = None) -> Floats:
         """The last two terms of q."""
         logs = np.log1p(self.totals(effects * effects) / tolerated)
-        return np.asarray(logs @ self.share - np.vecdot(effects, effects))
+        total = logs @ (self.weight * self.share) if weight is None else logs * weight @ self.share
+        return np.asarray(total - np.vecdot(effects, effects))
 
     def descend(
         self,
@@ -189,17 +194,20 @@ class EffectFitter:
         tolerance: float,
         along: Floats | None = None,
         frozen: bool = False,
+        weight: Floats | None = None,
     ) -> tuple[Floats, Floats, Floats]:
         """Conjugate gradients to the nearest minimum: its t and u, and the change in t · V t.
 
-        Each walker may hold one more direction, `along`. With `frozen`, `tolerated` includes a constant Q.
+        Each walker may hold one more direction, `along`, and have its own M + ν, `weight`. With `frozen`,
+        `tolerated` includes a constant Q.
         """
         t, u, walkers = forces.copy(), effects.copy(), np.arange(len(forces))
         found_t, found_u, change = np.empty_like(t), np.empty_like(u), np.zeros(len(t))
         dt = du = last = t  # the previous step and gradient
         norm, gain = np.zeros((2, len(t)), t.dtype)
+        weight = self.weight if weight is None else weight
         for iteration in range(ITERATIONS):
-            weights = self.weight / (tolerated if frozen else tolerated + self.totals(u * u))
+            weights = weight / (tolerated if frozen else tolerated + self.totals(u * u))
             stiffening = weights - 1
             gradient = stiffening * u
             gradient += t
@@ -220,7 +228,7 @@ class EffectFitter:
             curvature = size + np.vecdot(stiffening * du, du)
             if not frozen:
                 pulls = weights * u * du
-                concave = 2 * np.vecdot(pulls / self.weight, self.totals(pulls))
+                concave = 2 * np.vecdot(pulls / weight, self.totals(pulls))
                 curvature = np.maximum(curvature - concave, LEAST_CURVATURE * curvature)
             length = np.divide(slope, curvature, out=np.zeros_like(slope), where=curvature > 1e-30)
             change[walkers] += length * (length * size - 2 * np.vecdot(t, du))
@@ -236,6 +244,9 @@ class EffectFitter:
                 walkers, t, u, dt, du, last, norm, gain, tolerated = (
                     each[going] for each in (walkers, t, u, dt, du, last, norm, gain, tolerated)
                 )
-                along = None if along is None else along[going]
+                along, weight = (
+                    None if along is None else along[going],
+                    weight[going] if weight.ndim > 1 else weight,
+                )
         found_t[walkers], found_u[walkers] = t, u
         return found_t, found_u, change
