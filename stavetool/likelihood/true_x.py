@@ -37,6 +37,7 @@ def _descend(pulls_at: Pulls, shift: Floats) -> tuple[Floats, Floats, Floats]:
     return shift, height, np.abs(slope - first_slope) / (np.abs(slope) + np.abs(first_slope) + PRECISION)
 
 
+@np.errstate(all="ignore")
 def best_shifts(pulls_at: Pulls, shape: tuple[int, int]) -> Floats:
     """The pulls of x that bring each row nearest to its curve."""
     shift, height, bend = _descend(pulls_at, np.zeros(shape))
