@@ -93,7 +93,7 @@ class Description:
 
     def _paired(self, chosen: tuple[int, ...], choices: Indices, weights: Floats) -> Pairings:
         theta, rest = np.tile(self.fit.theta, (len(choices), 1)), self.local.spread.copy()
-        members, paper = [], []
+        members, paper = list[Floats](), list[Floats]()
         for index, own in zip(chosen, choices.T, strict=True):
             split, parameters = self.splits[index], self.splits[index].part.parameters
             theta[:, parameters], rest[parameters] = np.array([each[0] for each in split.solutions])[own], 0
@@ -180,7 +180,7 @@ class Description:
         inside = np.clip(pieces, quantities.lower[index], quantities.upper[index]).tolist()
         error *= float(quantities.unit[index])
         half = error * self.options.sigmas
-        return replace(estimate_from(self.model, index, mean, inside), minus=half, plus=half), error
+        return replace(estimate_from(self.model, index, float(mean), inside), minus=half, plus=half), error
 
     @cached_property
     def components(self) -> tuple[Component, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from stavetool.table import Floats
 Outcome = TypeVar("Outcome")
 
 MOST_ROUNDS = 200
+RECHECKS, LOWER = 2, 1e-5  # in q
 FREE_SWINGS, SWING_DECAY = 10, 0.85
 NODE_FACTOR, MOST_NODES = 3, 3000
 BIN_PRECISION = 1e-3  # in errors
@@ -59,16 +61,24 @@ def best_fit(
 ) -> Fit:
     """The global fit, by χ² or with errors on errors. `home` and `starts` are in the table's units."""
 
-    def fit(model: Model, last: Fit | None) -> tuple[Fit, Floats]:
+    def fit(model: Model, last: Fit | None, first: Fit | None = None) -> tuple[Fit, Floats]:
+        last = last or (first if first and first.model.table is model.table else None)
         likelihood = Likelihood(model, uncertain)
         near = None if home is None or last else likelihood.model.inward(home)
         start = None if starts is None or last else likelihood.model.inward(starts)
         found = quickest_search(likelihood, start, home=near, known=last.minima if last else None)
         return found, model.predictions(found.theta)
 
-    return self_consistent(
-        _started_at_relaxed_fit(model) if model.curved and len(model.nulls) else model, fit
-    )
+    model = _started_at_relaxed_fit(model) if model.curved and len(model.nulls) else model
+    found = self_consistent(model, fit)
+    for _ in range(RECHECKS if found.model.table.fitted is not None and not found.likelihood.smooth else 0):
+        # The rounds only followed the first errors' minima, and the last errors may have a lower one.
+        again = quickest_search(found.likelihood, found.minima.theta)
+        if again.q > found.q - LOWER:
+            break
+        model = Model(found.model.table, model.asymmetric, like=found.model)
+        found = self_consistent(model, partial(fit, first=again))
+    return found
 
 
 def _started_at_relaxed_fit(model: Model) -> Model:

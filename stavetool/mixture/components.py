@@ -30,7 +30,7 @@ class Components:
             self.chi2 = fitter.chi2(mixture)
             theta = [self._completed(*each) for each in zip(mixture.theta, mixture.shares, strict=True)]
             solutions = [self._solutions(each) for each in theta]
-        order = np.lexsort([[each[0, 0] for each in solutions], -mixture.weights.round(6)])
+        order = np.lexsort([np.array([each[0, 0] for each in solutions]), -mixture.weights.round(6)])
         self.solutions = [solutions[k] for k in order]
         self.theta = np.array([each[0] for each in self.solutions])
         self.weights, self.shares = mixture.weights[order], mixture.shares[order]

@@ -58,7 +58,7 @@ class RowErrors:
         excess[: self.rows] = 1 / np.maximum(factors, 1e-13 if self.correlated else 1e-200) - 1
         # A row with nothing uncorrelated must still be able to leave a component.
         alone = np.maximum(excess, 0) / self.covariance.quoted.diagonal[0]
-        return np.where(own > ROUNDED, own * excess, alone)
+        return np.asarray(np.where(own > ROUNDED, own * excess, alone))
 
     def weighted(self, factors: Floats) -> "RowErrors":
         return RowErrors(self.covariance, self.shared, self.excess(factors))

@@ -112,7 +112,7 @@ class ByMeasurement(Fitter):
     def step_work(self) -> float:
         """The rough cost of one component in one EM step."""
         size = len(self.space.basis)
-        return self.space.errors.work * (3 + size) + self.space.rows * size**2 / 20
+        return float(self.space.errors.work * (3 + size) + self.space.rows * size**2 / 20)
 
     def rough(self, components: int, most: int = ALL_ASSIGNMENTS) -> Memberships:
         """A sum that serves any state."""
@@ -130,7 +130,7 @@ class ByMeasurement(Fitter):
             expected = expectation(space.searched, state[None], peak.shares[None], self.rough(len(state)))
             curvature, slopes = expected.curvature[0], space.tangent.at_centre[1][:, space.rows :]
             curvature = curvature + ridges(curvature, len(slopes))[..., None] * np.eye(curvature.shape[-1])
-            slopes = np.kron(np.eye(curvature.shape[-1] // len(slopes)), slopes)
+            slopes = np.asarray(np.kron(np.eye(curvature.shape[-1] // len(slopes)), slopes))
             free -= float((slopes * np.linalg.solve(curvature, slopes[None])).sum())
         return Mixture(
             space.theta_at(state[:, 1:]), np.exp(state[:, 0]), peak.shares, peak.log_likelihood, free

@@ -105,7 +105,7 @@ def _halves(reduced: Reduced, groups: Indices, components: int) -> np.ndarray:
     """(split, group): every way to take some of these groups from the rest, or else each alone."""
     most = _affordable(reduced, components)
     if 2 ** (len(groups) - 1) <= most:
-        return (np.arange(1, 2 ** (len(groups) - 1))[:, None] >> np.arange(len(groups))) % 2 == 1
+        return np.asarray((np.arange(1, 2 ** (len(groups) - 1))[:, None] >> np.arange(len(groups))) % 2 == 1)
     return np.asarray(np.arange(min(len(groups), LONGEST_LIST))[:, None] == np.arange(len(groups)))
 
 

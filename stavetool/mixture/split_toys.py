@@ -84,7 +84,7 @@ def _heights(
     for _ in range(STEPS):
         expected, state = step(problem, state, shares, memberships)
         shares, heights = expected.shares, np.fmax(heights, expected.log_likelihood)
-    return heights
+    return np.asarray(heights)
 
 
 def _by_measurement(fitter: ByMeasurement, residuals: Floats, chi2: Floats) -> Floats:
@@ -169,7 +169,7 @@ class SplitTest:
             if self.group:
                 reduced = self.group.reduced.of(residuals) if self.single else residuals
                 found = np.fmax(found, _by_group(self.group, reduced))
-        return np.nan_to_num(found, nan=-np.inf)
+        return np.asarray(np.nan_to_num(found, nan=-np.inf))
 
     def observed(self) -> float:
         """The data's statistic from the same short search as the toys get."""

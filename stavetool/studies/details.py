@@ -138,7 +138,7 @@ def _without(
         and not fit.model.predictor.costly
     )
     methods = [m for m in results if m != "chi2" and find(m).quick and small]
-    quick = replace(options, interval="asymptotic", progress=Options().progress)
+    quick = replace(options, interval="asymptotic", brief=True, progress=Options().progress)
     errors = np.maximum(norms(fit.spread[: fit.model.count]) * fit.model.unit, 1e-300)
     centre = dict(zip(fit.model.names, zip(fit.model.outward(fit.theta), errors, strict=True), strict=True))
     rows = []
