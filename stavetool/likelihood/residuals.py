@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from stavetool.likelihood.asymmetry import Sides
-from stavetool.likelihood.true_x import best_shifts
+from stavetool.likelihood.true_x import PRECISION, best_shifts
 from stavetool.model.covariance import Totals
 from stavetool.model.model import Model
 from stavetool.table import Floats
@@ -31,6 +31,8 @@ class Residuals:
 
 
 class WorkingErrors:
+    x_precision = PRECISION
+
     def __init__(self, model: Model, extra: Floats | None) -> None:
         self.model, self.covariance, self.extra = model, model.covariance, extra
         awkward = model.covariance.skewed.copy()
@@ -62,12 +64,13 @@ class WorkingErrors:
         every = np.zeros((len(theta), len(model.table)))
 
         def pulls_at(shifts: Floats) -> tuple[Floats, Floats]:
-            every[:, rows] = shifts
-            distances, _, in_x = model.displaced(theta, every)
-            pulls, slopes = sides.pulls(distances[:, rows])
-            return pulls, slopes * in_x[:, rows]
+            tried = np.zeros((shifts.size // len(rows), len(model.table)))
+            tried[:, rows] = shifts.reshape(-1, len(rows))
+            distances, _, in_x = model.displaced(np.tile(theta, (len(tried) // len(theta), 1)), tried)
+            pulls, slopes = sides.pulls(distances[:, rows].reshape(shifts.shape))
+            return pulls, slopes * in_x[:, rows].reshape(shifts.shape)
 
-        every[:, rows] = best_shifts(pulls_at, (len(theta), len(rows)))
+        every[:, rows] = best_shifts(pulls_at, (len(theta), len(rows)), self.x_precision)
         distances, jacobian, in_x = model.displaced(theta, every)
         return distances, jacobian, every[:, rows], in_x[:, rows]
 

@@ -13,17 +13,17 @@ RESTARTS = np.array(
     [-1, -2 / 3, -1 / 3, 1 / 3, 2 / 3, 1]
 )  # as shares of the farthest that a better x can lie
 
-# From the pulls of x, the pulls of y and their derivatives by those of x: all (batch, row).
+# From the pulls of x, the pulls of y and their derivatives by those of x: all (…, batch, row).
 Pulls = Callable[[Floats], tuple[Floats, Floats]]
 
 
-def _descend(pulls_at: Pulls, shift: Floats) -> tuple[Floats, Floats, Floats]:
+def _descend(pulls_at: Pulls, shift: Floats, precision: float) -> tuple[Floats, Floats, Floats]:
     """The local minimum of shift² + pull²: the shifts, that sum, and how much the slope has changed."""
     pull, first_slope = pulls_at(shift)
     height, gradient, slope = pull * pull + shift * shift, pull * first_slope + shift, first_slope
     step = -gradient / (1 + slope * slope)
     for _ in range(STEPS):
-        if not (np.abs(step) > PRECISION).any():
+        if not (np.abs(step) > precision).any():
             break
         trial = shift + step
         pull, new_slope = pulls_at(trial)
@@ -38,11 +38,11 @@ def _descend(pulls_at: Pulls, shift: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 @np.errstate(all="ignore")
-def best_shifts(pulls_at: Pulls, shape: tuple[int, int]) -> Floats:
+def best_shifts(pulls_at: Pulls, shape: tuple[int, int], precision: float) -> Floats:
     """The pulls of x that bring each row nearest to its curve."""
-    shift, height, bend = _descend(pulls_at, np.zeros(shape))
+    shift, height, bend = _descend(pulls_at, np.zeros(shape), precision)
     if (bend > STRAIGHT).any():  # another flank of the curve may pass closer
-        for start in RESTARTS[:, None, None] * np.sqrt(np.nan_to_num(height)):
-            other, lower, _ = _descend(pulls_at, start)
+        starts = RESTARTS[:, None, None] * np.sqrt(np.nan_to_num(height))
+        for other, lower in zip(*_descend(pulls_at, starts, precision)[:2], strict=True):
             shift, height = np.where(lower < height - PRECISION, (other, lower), (shift, height))
     return shift

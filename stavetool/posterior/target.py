@@ -16,6 +16,7 @@ from stavetool.posterior.priors import Priors
 from stavetool.table import Flags, Floats
 
 DEAR_SOLVE = 5e3  # the `Covariance.cost` above which it pays to sample the shared effects too
+X_PRECISION = 1e-2  # in errors of x: a row's term is then off by far less than the chains can tell
 ROW_COST, COLUMNS_PER_ROW = 12, 100  # a sweep's work on a row, and the columns whose products cost as much
 
 
@@ -41,6 +42,8 @@ class Target:
         self.model, self.priors, self.covariance = model, priors, model.covariance
         plain = Likelihood(model)
         self.working, self.cost = plain.working, plain.cost
+        if self.working:
+            self.working.x_precision = X_PRECISION
         parts = GammaVariance(self.covariance, self.working is None)
         self.student = len(parts.rest) > 0 and parts.exact and not parts.any_known
         self.latent = len(parts.rest) > 0 and not self.student
