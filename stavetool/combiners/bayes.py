@@ -114,7 +114,8 @@ def _notes(
 
 
 def combine(work: Workspace) -> Result:
-    options, modes = work.options, find_modes(work.model, work.home)
+    options, home = work.options, work.home
+    modes = find_modes(work.model, home, None if home is None else work.least_squares)
     chains, draws, state = _sample(modes, options)
     model, quantities = chains.model, chains.model.reported
     estimates, shortest, peaks = {}, [], []

@@ -9,7 +9,7 @@ from stavetool.errors import Diagnostic, FitError, InputError
 from stavetool.fit.curve_starts import half_turns
 from stavetool.fit.intervals import extents
 from stavetool.fit.profile import Profile
-from stavetool.fit.search import search
+from stavetool.fit.search import Fit, search
 from stavetool.fit.self_consistency import self_consistent
 from stavetool.likelihood.objective import Likelihood
 from stavetool.likelihood.points import Points, norms
@@ -109,11 +109,17 @@ def _turns(model: Model, theta: Floats) -> Floats:
     return turns
 
 
-def _search(model: Model, home: Floats | None, pull_all: bool = False) -> tuple[Modes, Floats]:
+def _search(
+    model: Model, home: Floats | None, known: Fit | None = None, pull_all: bool = False
+) -> tuple[Modes, Floats]:
     priors = Priors(model.uncertain, pull_all)
     try:
         guide = Likelihood(priors.guide, uncertain=True)
-        points = search(guide, home=None if home is None else model.inward(home)).minima
+        flat = all(parameter.prior.kind == "flat" for parameter in priors.parameters)
+        if known and known.model is model and flat and not guide.parts:
+            points = known.minima
+        else:
+            points = search(guide, home=None if home is None else model.inward(home)).minima
     except (InputError, FitError) as error:
         if priors.proper and not pull_all:
             return _search(model, home, pull_all=True)
@@ -155,9 +161,12 @@ def _redeclared(modes: Modes, home: Floats | None, bounds: dict[int, tuple[float
     return self_consistent(model, lambda model, _: _search(model, home))
 
 
-def find_modes(model: Model, home: Floats | None) -> Modes:
-    """`home` holds the parameters' values from which a nonlinear model's search sets out."""
-    modes = self_consistent(model, lambda model, _: _search(model, home))
+def find_modes(model: Model, home: Floats | None, known: Fit | None) -> Modes:
+    """`home` holds the parameters' values from which a nonlinear model's search sets out.
+
+    `known` is the χ² fit, if there is one. Without priors and errors on errors its minima are the modes.
+    """
+    modes = self_consistent(model, lambda model, _: _search(model, home, known))
     # Bounds of one turn would cut the valley of an undetermined phase into strips. Without them it is whole.
     loose = (np.abs(modes.turns_allowed - 1) < WHOLE) & (norms(modes.points[:1].spread()[0]) > modes.turns)
     loose[modes.priors.sloped] = False

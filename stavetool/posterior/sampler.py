@@ -18,7 +18,7 @@ from stavetool.posterior.variances import WorkingVariances, next_scales
 from stavetool.table import Floats
 
 BATCH_COST, FEWEST_CHAINS, MOST_CHAINS = 4e5, 32, 128  # the cost is in the units of `Likelihood.cost`
-GOOD_PACE, POOR_PACE, NO_PACE = 0.6, 0.3, 0.05  # shares of the proposals that are accepted
+EXACT_PACE, GOOD_PACE, POOR_PACE, NO_PACE = 0.99, 0.6, 0.3, 0.05  # shares of the proposals that are accepted
 NOW_AND_THEN = 8  # sweeps between the moves that are only a safeguard
 MOST_CONDITIONAL = 48  # dimensions in which each chain can afford a fit of its own
 FEW_DIMENSIONS = 8  # in which a short run shows the correlations
@@ -205,12 +205,13 @@ class Chains:
             turn = step if self.learning else step // (NOW_AND_THEN // 2)
             (every[turn % len(every)] if trial else max(moves, key=moves.__getitem__))()
             return
+        exact = self.linear is not None and self.refit_pace > EXACT_PACE  # then no other move adds to it
         for move, pace in moves.items():
-            if pace > NO_PACE or safeguard or self.learning:
+            if pace > (EXACT_PACE if exact else NO_PACE) or safeguard or self.learning:
                 move()
         if max(moves.values()) < POOR_PACE or (self.space.curved and (safeguard or self.learning)):
             self._trajectory()
-        if safeguard or (self.pace < GOOD_PACE and self.space.size <= FEW_DIMENSIONS):
+        if safeguard or (self.pace < GOOD_PACE and self.space.size <= FEW_DIMENSIONS and not exact):
             self._local_moves()
 
     def _sources(self) -> Floats:
