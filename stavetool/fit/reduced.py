@@ -19,7 +19,7 @@ from stavetool.table import Floats
 # The `Likelihood.cost` above which the reduced form is used. At large r its steps are slow, so it waits
 # until the full form can afford only a few starts.
 REDUCED_ABOVE, REDUCED_ABOVE_AT_LARGE_R = 3e3, 5e4
-EXACT, ROUGH, FROZEN = 1e-13, 1e-6, 1e-4  # tolerances in q: of a result, of a search, and of a start
+EXACT, ROUGH, FROZEN = 1e-12, 1e-6, 1e-4  # tolerances in q: of a result, of a search, and of a start
 FAR = 4.0  # a variance this many times the reference's, or its inverse, slows the steps: refer to it instead
 LINEARISATIONS, ON_TARGET = 12, 1e-6  # for a held function; in its errors
 RELEASED, PINNED = 100.0, -0.97  # inflations that let a part take any misfit, and next to none
@@ -94,6 +94,12 @@ class Reduced(Likelihood):
                 frozen = tolerated * (1 + inflation[:, fitter.parts])
                 forces, effects, _ = fitter.descend(forces, effects, frozen, FROZEN, along, frozen=True)
             forces, effects, _ = fitter.descend(forces, effects, tolerated, tolerance, along)
+            late = np.flatnonzero(~fitter.arrived(forces, effects, tolerated, along, tolerance**0.75))
+            if len(late):
+                own = None if along is None else along[late]
+                forces[late], effects[late], _ = fitter.descend(
+                    forces[late], effects[late], tolerated[late], tolerance, own, patience=0
+                )
             free = forces @ moves.T
             pull = shift - np.vecdot(unit, free)  # half the slope of q along the held direction
             theta = self._centre + (free + unit * pull[:, None]) @ self.spread.T
@@ -102,9 +108,7 @@ class Reduced(Likelihood):
         moved = effects - self._effects - shift[:, None] * (0 if along is None else along)
         q = self._chi2 + shift**2 + np.vecdot(forces, moved) + fitter.excess(effects, tolerated)
         inflation = (fitter.totals(effects * effects) / tolerated)[:, self._first]
-        # Where the steps were too slow to arrive, a part's force still differs from what its inflation asks.
-        unbalanced = forces + (fitter.weight / (tolerated * (1 + inflation[:, fitter.parts])) - 1) * effects
-        met &= np.vecdot(unbalanced, unbalanced * fitter.variances) < tolerance**0.5
+        met &= fitter.arrived(forces, effects, tolerated, along, tolerance**0.5)
         met &= np.isfinite(q) & ((theta >= model.lower) & (theta <= model.upper)).all(1)
         same = np.zeros(count, dtype=np.intp)
         residual = (gradients * (pull / error)[:, None]) @ self._inverse_root
@@ -180,5 +184,6 @@ def quickest_search(
         reduced = Reduced(likelihood)
         found = reduced.minima()
         if ((found.theta[0] >= model.lower) & (found.theta[0] <= model.upper)).all():
-            return search(reduced, known=found)
+            best = search(reduced, known=found[:1]).best  # checked in the full form, with its own curvature
+            return Fit(reduced, Points.join(best, found[1:][found.converged[1:]]))
     return search(likelihood, start, home=home, known=known)

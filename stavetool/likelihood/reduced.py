@@ -15,10 +15,11 @@ from typing import Self
 import numpy as np
 
 from stavetool.likelihood.gamma_variance import GammaVariance
-from stavetool.table import Floats, Indices
+from stavetool.table import Flags, Floats, Indices
 
 MOST_DENSE = 1500  # effects; V of more takes longer to form than it saves
-ITERATIONS = 300
+ITERATIONS = 600
+PATIENCE = 40  # scaled steps can stall far from the reference, so after this many come plain ones
 # A step may assume this share of the reweighted curvature. Any share above a half is sure to go downhill.
 LEAST_CURVATURE = 0.55
 
@@ -186,6 +187,14 @@ class EffectFitter:
         total = logs @ (self.weight * self.share) if weight is None else logs * weight @ self.share
         return np.asarray(total - np.vecdot(effects, effects))
 
+    def arrived(
+        self, forces: Floats, effects: Floats, tolerated: Floats, along: Floats | None, tolerance: float
+    ) -> Flags:
+        """Whether the forces are those that the effects' own weights ask for."""
+        gradient = forces + (self.weight / (tolerated + self.totals(effects * effects)) - 1) * effects
+        left = np.vecdot(gradient, self.respond(gradient))
+        return np.asarray(left - (0 if along is None else np.vecdot(along, gradient) ** 2) < tolerance)
+
     def descend(
         self,
         forces: Floats,
@@ -195,6 +204,7 @@ class EffectFitter:
         along: Floats | None = None,
         frozen: bool = False,
         weight: Floats | None = None,
+        patience: int = PATIENCE,
     ) -> tuple[Floats, Floats, Floats]:
         """Conjugate gradients to the nearest minimum: its t and u, and the change in t · V t.
 
@@ -211,15 +221,17 @@ class EffectFitter:
             stiffening = weights - 1
             gradient = stiffening * u
             gradient += t
-            # V alone would be the right metric at the reference; its diagonal allows for the new weights.
-            pt = stiffening * self.variances
-            pt += 1
-            np.divide(gradient, pt, out=pt)
+            if iteration >= patience:
+                pt = gradient.copy()
+            else:  # V is the right metric at the reference, and its diagonal allows for the new weights
+                pt = stiffening * self.variances
+                pt += 1
+                np.divide(gradient, pt, out=pt)
             pu = self.respond(pt)
             if along is not None:
                 pu -= along * np.vecdot(along, pt)[:, None]
             last_norm, norm = norm, np.vecdot(gradient, pu)
-            if iteration:  # Polak and Ribière's
+            if iteration not in (0, patience):  # Polak and Ribière's
                 carried = np.clip((norm - np.vecdot(last, pu)) / (last_norm + 1e-30), 0, 2)[:, None]
                 pt += carried * dt
                 pu += carried * du
@@ -239,7 +251,8 @@ class EffectFitter:
             going = (gain > tolerance) | (last_gain > 30 * tolerance)
             if iteration == ITERATIONS - 1 or not going.any():
                 break
-            if 3 * going.sum() <= 2 * len(going):  # copying costs as much as a third of a step
+            # Copying costs as much as a third of a step.
+            if 3 * going.sum() <= 2 * len(going):
                 found_t[walkers], found_u[walkers] = t, u
                 walkers, t, u, dt, du, last, norm, gain, tolerated = (
                     each[going] for each in (walkers, t, u, dt, du, last, norm, gain, tolerated)
