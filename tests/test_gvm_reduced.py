@@ -10,6 +10,7 @@ from scipy import stats
 
 from stavetool import Parameter, Table, combine, load, with_model
 from stavetool.calibration import reduced_fits, shared_toys, toys
+from stavetool.calibration.bartlett import expected_statistic
 from stavetool.calibration.importance import WIDTH_NOISE
 from stavetool.calibration.thresholds import toys_at
 from stavetool.fit import profile, reduced
@@ -191,3 +192,14 @@ def test_hera_at_full_size():
     assert result.gof.statistic == approx(1451.0, abs=0.1)
     assert result.parameters["pdf3"].value == approx(-2.879, abs=0.005)
     assert result.details["width_noise"] < 0.01
+
+
+@pytest.mark.parametrize("scatter", [0.5, 2])
+def test_bartlett_factor_of_a_dense_matrix_is_the_toys_mean(scatter):
+    """Also where the fitted variance lies far from the quoted one, at which M was counted."""
+    rho = np.exp(-((np.subtract.outer(*[np.arange(40)] * 2) / 4) ** 2))
+    values = np.linalg.cholesky(scatter**2 * rho + np.eye(40)) @ np.random.default_rng(8).normal(size=40)
+    drawn = toys_at(local_of(Table.from_arrays(values, stat=1, sys=1, correlation={"sys": rho}, r=0.1)), 0)
+    draws = drawn.draw(np.random.default_rng(0), 20_000)
+    # The terms of order r⁴ that Bartlett leaves out are about (M r²)².
+    assert expected_statistic(drawn) == approx(draws.statistic.mean() / draws.control.mean(), abs=0.03)

@@ -3,8 +3,14 @@
 import numpy as np
 
 from stavetool.calibration.toys import Toys
+from stavetool.table import Floats
 
 COLUMNS_AT_ONCE = 200
+
+
+def _measured(toys: Toys) -> Floats:
+    """M in experiments that quote about these variances, since a dense matrix's M follows its quoted size."""
+    return np.asarray(toys.weights(toys.form.scales)[0] - toys.covariance.nu)
 
 
 def _correction(toys: Toys, free: int) -> float:
@@ -22,7 +28,7 @@ def _correction(toys: Toys, free: int) -> float:
         entries = covariance.project(solved) * roots - directions[:, chosen].T @ directions
         between = np.equal.outer(parts[chosen], parts) & ~unit
         squares += np.bincount(parts[chosen], (entries**2 * between).sum(1), len(squares))
-    unmeasured = covariance.rank - covariance.measured
+    unmeasured = covariance.rank - _measured(toys)
     return float((4 * trace - 2 * squares + trace**2 - 2 * unmeasured * trace) @ (0.5 / covariance.nu))
 
 
@@ -33,6 +39,6 @@ def expected_statistic(toys: Toys) -> float:
         return toys.tested + _correction(toys, count) - _correction(toys, toys.untested)
     return (
         toys.dof
-        + float((rank * (2 * toys.covariance.measured - rank + 2)) @ (0.5 / toys.covariance.nu))
+        + float((rank * (2 * _measured(toys) - rank + 2)) @ (0.5 / toys.covariance.nu))
         - _correction(toys, count)
     )

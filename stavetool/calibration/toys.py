@@ -202,7 +202,7 @@ class Toys:
             chunks = [self._chunk(rng, size, tilt, enough) for size in self.chunks(count)]
         return Draws(*(np.concatenate(column) for column in zip(*chunks, strict=True)))
 
-    def _weights(self, quoted: Floats) -> Floats:
+    def weights(self, quoted: Floats) -> Floats:
         """M + ν for toys that quote these variances: the data can measure more of a larger matrix."""
         covariance, shares = self.covariance, np.clip(self.form.shares, 0, 1 - 1e-9)
         odds = shares / (1 - shares) / self.form.roots**2
@@ -234,7 +234,7 @@ class Toys:
                 evidence = evidence[rng.integers(len(evidence), size=count)]
             scales = evidence / (squares + 2 * gammas)
             roots = np.sqrt(covariance.per_effect(scales))
-        weight = self._weights(scales * gammas * (2 / covariance.nu)) if self._partly_measured else None
+        weight = self.weights(scales * gammas * (2 / covariance.nu)) if self._partly_measured else None
         rest = scales * (2 / (self.parts.weight if weight is None else weight)) * gammas
         return Experiments(
             effects, covariance.spread(effects * roots), rest, weight, squares / (2 * gammas), gammas
