@@ -8,7 +8,7 @@ from pytest import approx
 from running import INPUTS, records, stave
 from scipy import optimize, stats
 
-from stavetool import Constraint, Parameter, Prior, Table, analyse, combine, notation, with_model
+from stavetool import Constraint, Parameter, Prior, Table, analyse, combine, load, notation, with_model
 from stavetool.studies.knobs import correlation_knob
 from stavetool.table import Reference
 
@@ -188,3 +188,81 @@ def test_one_methods_refusal_does_not_lose_the_others_results(methods):
     run = stave("fit", "-", "-m", methods, "--format", "json", stdin=text)
     assert run.exit_code == 2 and "improper" in run.stderr
     assert list(records(run)[0]["results"]) == ["chi2"]
+
+
+@pytest.mark.parametrize("method", ["chi2", "pdg", "gvm", "gmm", "random", "bayes"])
+@pytest.mark.parametrize(
+    ("relation", "formula", "constant"),
+    [("a + b = 1", "a + b", 1), ("a + b = 1", "2*a + 2*b - 2", 0), ("a^2 + b^2 = 0.5", "a^2 + b^2", 0.5)],
+)
+def test_a_quantity_that_a_relation_fixes_is_exact(tmp_path, method, relation, formula, constant):
+    path = tmp_path / "fixed.yaml"
+    path.write_text(
+        f"r: 0.2\nrelations: [{relation}]\nderived: {{total: {formula}, ratio: a/b}}\nmeasurements:\n"
+        "  - {quantity: a, value: 0.61, error: 0.03}\n  - {quantity: b, value: 0.37, error: 0.02}\n"
+    )
+    result = combine(load(path), method)
+    assert result.parameters["total"].intervals == ((constant, constant),)
+    assert result.parameters["ratio"].error > 0.05
+    assert np.count_nonzero(result.correlation[2]) == 1
+
+
+def test_gvm_keeps_the_narrow_directions_of_its_covariance():
+    years, noise = np.arange(2000.0, 2012), np.random.default_rng(3).normal(size=12)
+    table = with_model(Table.from_arrays(noise, x=years, error=np.ones(12)), "a + b*x + c*x^2")
+    gradient = 2005.5 ** np.arange(3)
+    plain, stretched = (
+        np.sqrt(gradient @ combine(table, method, r=0.2).covariance @ gradient) for method in ("chi2", "gvm")
+    )
+    assert stretched == approx(plain, rel=0.3)
+
+
+def test_a_quantity_at_its_extreme_is_not_taken_for_a_constant(tmp_path):
+    path = tmp_path / "circle.yaml"
+    path.write_text(
+        "relations: [a^2 + b^2 = 1]\nderived: {cosine: 1*a}\nmeasurements:\n"
+        "  - {quantity: a, value: 1, error: 0.3}\n  - {quantity: b, value: 0, error: 0.1}\n"
+    )
+    found = combine(load(path), "chi2").parameters
+    assert found["cosine"].minus == approx(1 - np.sqrt(1 - found["b"].plus ** 2), rel=1e-3)
+
+
+def test_an_error_in_x_counts_beside_a_bin(tmp_path):
+    def slope(place):
+        path = tmp_path / "line.yaml"
+        path.write_text(
+            f"model: a*x\nmeasurements:\n  - {{{place}, value: 10, error: 1}}\n"
+            "  - {x: 2, x_error: 0.5, value: 24, error: 0.2}\n"
+        )
+        return combine(load(path), "chi2").parameters["a"].intervals[0]
+
+    assert slope("bin: [0, 2]") == approx(slope("x: 1"))
+
+
+def test_parts_of_a_one_sided_error_add_up_to_the_fits_own(tmp_path):
+    path = tmp_path / "sided.yaml"
+    path.write_text(
+        "measurements:\n  - {value: 10, stat: 0.3, sys: {plus: 1, minus: 0}}\n"
+        "  - {value: 11, stat: 0.4, sys: {plus: 2, minus: 0.1}}\n"
+    )
+    analysis = analyse(load(path), ["chi2"])
+    (parts,), result = analysis.listing("breakdown"), analysis.results["chi2"]
+    assert parts["total"] == approx(np.sqrt(result.covariance[0, 0]))
+    assert np.hypot(parts["stat"], parts["sys"]) == approx(parts["total"])
+    (estimate,) = result.parameters.values()
+    assert estimate.minus < parts["total"] < estimate.plus
+
+
+@pytest.mark.parametrize("method", ["chi2", "pdg"])
+@pytest.mark.parametrize("shift", [0, 100])
+@pytest.mark.parametrize(("a", "b"), [(1, 0.05), (1, 0.001), (-0.5, 0.09), (0.15, -0.02), (1, 0.11)])
+def test_a_ratio_near_its_pole_has_fiellers_interval(tmp_path, method, shift, a, b):
+    path = tmp_path / "ratio.yaml"
+    path.write_text(
+        f"derived: {{R: a/b + {shift}}}\nmeasurements:\n"
+        f"  - {{quantity: a, value: {a}, error: 0.1}}\n  - {{quantity: b, value: {b}, error: 0.1}}\n"
+    )
+    low, high = np.sort(np.roots([b**2 - 0.01, -2 * a * b, a**2 - 0.01]))
+    expected = [low, high] if abs(b) > 0.1 else [-np.inf, low, high, np.inf]
+    found = np.ravel(combine(load(path), method).parameters["R"].intervals) - shift
+    assert found == approx(expected, rel=1e-3)

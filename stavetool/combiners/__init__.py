@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from numpy.linalg import LinAlgError
 
 from stavetool.combiners.comparison import Comparison, compare
+from stavetool.combiners.constants import with_constants
 from stavetool.combiners.inference import Inference, correlation_of, estimate_from
 from stavetool.combiners.protocol import Combiner
 from stavetool.combiners.workspace import Workspace
@@ -132,6 +133,8 @@ def run(work: Workspace, method: str) -> Result:
     except LinAlgError as error:
         raise FitError(f"the fit broke down numerically ({error}); try other starts, or bounds") from error
     result = result if isinstance(result.inference, Inference) else _completed(work, result)
+    if work.table.derived and result.inference and result.inference.model.relations:
+        result = with_constants(work.least_squares, result)
     if work.table.reference:
         sigmas = abs(comparison_of(work, result).sigmas)
         compared = {"reference_significance": None if math.isnan(sigmas) else sigmas}

@@ -23,6 +23,7 @@ from stavetool.results import Result
 from stavetool.table import Flags, Floats, Table
 
 FAR = 1e30  # a distance at which each working error is that of its side
+AT_EXTREME = 0.1  # a Gaussian error below this share of the profile's longer side does not describe it
 
 
 def _is_average(table: Table) -> bool:
@@ -142,7 +143,9 @@ def _intervals(fit: Fit, parts: list[Part], factors: Floats, sigmas: float) -> t
     for part in parts:
         plain[part.parameters] = plain[part.parameters].all()
         if not _is_average(part.table) and "" not in nodes(part.table) and not model.has_kinks:
-            widths[:, part.parameters] = sigmas * norms(spread[part.parameters])  # the PDG's δ
+            own = part.parameters
+            deltas = sigmas * norms(spread[own])  # the PDG's δ, which vanishes at a parameter's extreme
+            widths[:, own] = np.where(deltas > AT_EXTREME * widths[:, own].max(0), deltas, widths[:, own])
     if not plain.all() and (factors != 1).any():
         pieces = intervals(profile, lambda i, at: (factors[(at > values[i]).astype(int), i] * sigmas) ** 2)
     low, high = (values + factors * widths * [[-1], [1]]).tolist()

@@ -34,6 +34,7 @@ from stavetool.table import Floats, Indices
 NOTABLE_GAIN = 0.05  # in χ²
 CURVE_POINTS, SHOWN_MINIMA = 161, 6.0
 CONTOUR_BUDGET, OFF_THE_MAP = 3e6, 1e3  # in the units of `Likelihood.cost`; in q
+NARROW, TIED_SHARE = 0.01, 1e-9  # an eigenvalue of the correlation matrix; an entry of its eigenvector
 BAND_POSITIONS = 40  # the extreme curves at so many x also enclose those between them
 
 
@@ -64,10 +65,12 @@ class Profiled(Inference):
         if fit.likelihood.parts:  # the reweighted curvature overstates the precision, so go by the intervals
             errors = np.array([e.error for e in estimates.values()]) / quantities.unit / options.sigmas
             np.divide(errors, gaussian, out=self.widening, where=np.isfinite(errors) & (gaussian > 0))
+        # Another factor for each parameter would break the relations, or a narrow valley, between them.
+        tied = _tied(self.correlation[: model.count, : model.count]) if np.ptp(self.widening) else []
+        if len(tied):
+            self.widening[tied] = np.median(self.widening[tied])
         self.standard_errors = gaussian * self.widening * quantities.unit
         factors = np.append(self.widening[: model.count], np.ones(model.size - model.count))
-        # Another factor for each parameter would break the relations between them.
-        factors = np.median(self.widening) + 0 * factors if model.relations else factors
         super().__init__(
             model,
             options,
@@ -206,6 +209,12 @@ class Profiled(Inference):
         )
         plain, scaled = (distances(*fit.joint_surprises(wider, rows))[0] for fit in (unscaled, self))
         return sigmas_of(rise * scaled / plain if plain else rise, len(rows))
+
+
+def _tied(correlation: Floats) -> Indices:
+    """The parameters with a share in a combination that is known far better than any of them."""
+    values, vectors = np.linalg.eigh(correlation)
+    return np.flatnonzero(norms(vectors[:, values < NARROW]) > TIED_SHARE)
 
 
 def _interval_notes(which: str, estimate: Estimate, bounds: tuple[float, float]) -> Iterator[str]:

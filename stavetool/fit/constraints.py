@@ -15,6 +15,8 @@ MET = 1e-10  # in the parameters' errors
 ROUNDING = 4e-15  # of the terms of an equation
 DEPENDENT = 1e-9  # the sine of the angle below which two equations are one
 SHORTEST_STEP = 1e-5  # as a share of Newton's
+PROBES = 4  # pairs of points about a fit at which a function must have no slope, to count as constant
+CONSTANT = 1e-9  # the share of its gradient that may point along the relations' surface
 
 
 @dataclass(frozen=True)
@@ -93,3 +95,23 @@ def project(model: Model, held: Held | None, theta: Floats, scale: Floats) -> tu
         normals, misfit = np.where(better[:, None, None], new_normals, normals), norms(violations / reach)
         length = np.where(better[:, None], np.minimum(2 * length, 1), length / 3)
     return theta, np.nan_to_num(normals), met
+
+
+def constants(model: Model, point: Points) -> Flags:
+    """Which of `model.reported` are functions that the relations fix, as they do a sum of fractions.
+
+    One at its extreme has no slope either, so points around `point` are looked at too.
+    """
+    quantities = model.reported
+    fixed = (np.arange(len(quantities)) >= model.count) & bool(model.relations)
+    if not fixed.any():
+        return fixed
+    spread, scale = point[:1].spread()[0], 1 / column_sizes(point.root[:1])
+    steps = np.random.default_rng(0).normal(size=(PROBES, spread.shape[1])) @ spread.T
+    with np.errstate(all="ignore"):
+        theta = np.clip(point.theta[:1] + np.vstack([steps, -steps]), model.lower, model.upper)
+        theta, normals, met = project(model, None, theta, scale.repeat(len(theta), 0))
+    gradients = quantities.with_jacobian(theta[met])[1].mT * scale
+    normals = normals[met] * scale
+    free = norms(gradients - gradients @ pseudo_inverse(normals) @ normals)
+    return np.asarray(fixed & met.any() & (free <= CONSTANT * norms(gradients)).all(0))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stavetool.fit.profile import Profile
-from stavetool.likelihood.points import Points
+from stavetool.likelihood.points import Points, norms
 from stavetool.table import Flags, Floats, Indices
 
 # The rise at which each quantity's profile is cut, at each of its values.
@@ -17,6 +17,7 @@ MOST_STEPS, NEWTON_STEPS = 100, 15
 BRANCH_CHANGES, LOWER_BRANCH = 6, 1e-4
 ENDLESS = 1e30  # in errors
 FLAT = 1e-3  # in q for each e-fold of the distance
+LEAST_MOVE = 0.1  # in errors, of all the parameters together
 
 
 class _Asymptotes:
@@ -29,12 +30,16 @@ class _Asymptotes:
             error,
             unlimited,
         )
+        self.origins = origins
         self.distance, self.q, self.flat = 0 * error, origins.q.copy(), np.zeros(len(error), dtype=bool)
 
     def reached(self, walks: Indices, tried: Floats, found: Points, excess: Floats) -> Flags:
         model, walled, below = self.model, np.isinf(found.q), excess <= 0
         self.unlimited[walks] &= below | walled
         stride = below & (tried > np.maximum(1.1 * self.distance[walks], 10 * self.error[walks]))
+        if model.relations:  # at its extreme on their surface a quantity has no error to measure strides by
+            origins = self.origins[walks]
+            stride &= norms(np.vecdot(origins.root, (found.theta - origins.theta)[:, None])) > LEAST_MOVE
         endless = stride & (tried > ENDLESS * self.error[walks])
         if self.curved and stride.any():
             change = np.abs(found.q - self.q[walks]) / np.log(tried / self.distance[walks])
@@ -70,11 +75,16 @@ def crossings(
 ) -> tuple[Floats, Points]:
     """The same on the origins' own branches. Each walk's barrier is a value that is known to be outside."""
     quantities, every, floor = profile.quantities, np.arange(len(origins)), profile.minima.q[0]
-    base, error, _ = profile.local(origins, indices)
+    base, error, response = profile.local(origins, indices)
     bound = np.where(signs > 0, quantities.upper[indices], quantities.lower[indices])
     room, barred = np.abs(bound - base), np.abs(barriers - base)
     headroom = floor + threshold(indices, base) - origins.q
-    distance = np.minimum(error * np.sqrt(np.maximum(headroom, 1e-12)), np.minimum(room, barred / 2))
+    distance = error * np.sqrt(np.maximum(headroom, 1e-12))
+    if not quantities.linear:  # near a pole the propagated error would leap over the gap beside it
+        moved = origins.theta + response * (signs * distance)[:, None]
+        reached = signs * (quantities.pick(moved, indices)[0] - base)
+        distance = np.where((reached > 0) & (reached < distance), reached, distance)
+    distance = np.minimum(distance, np.minimum(room, barred / 2))
     inside, outside = np.zeros(len(base)), barred.copy()
     # A formula is often singular where a parameter is 0, so a walk looks there before it steps across.
     pause = -signs * base * (1 - NEAR_ZERO) * profile.likelihood.model.curved

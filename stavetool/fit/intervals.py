@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from stavetool.errors import FitError
+from stavetool.fit.constraints import constants
 from stavetool.fit.crossings import Threshold, crossings, deepest_crossings
 from stavetool.fit.profile import Profile
 from stavetool.likelihood.points import Points, norms
@@ -25,6 +26,7 @@ LADDER, LADDER_TOP = (
 EVENLY = np.linspace(0, 1, 26)[1:-1]
 CLOSELY = np.concatenate([EVENLY, 0.4 ** np.arange(4, 10), 1 - 0.4 ** np.arange(4, 10)])
 SAME_VALUE = 1e-3  # in errors
+STRAY_TRIALS = (0, 0.1, -1)  # from a value outside all pieces, as shares of the way to the nearest one
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,9 @@ def intervals(profile: Profile, threshold: Threshold) -> list[Pieces]:
     # A phase whose error reaches half a turn can take any value.
     turn = np.append(profile.half_turns[: model.count], np.zeros(len(every) - model.count))
     undetermined = (turn > 0) & (error * np.sqrt(threshold(every, centre)) >= turn)
-    found = interval_ends(profile, threshold, every[~undetermined] if not undetermined.all() else every)
+    fixed = constants(model, profile.minima)
+    wanted = ~undetermined & ~fixed
+    found = interval_ends(profile, threshold, every[wanted if wanted.any() else ~fixed])
     along, ends = found.indices, found.values
     if profile.curved:
         outward = np.where(np.arange(len(ends)) % 2, quantities.upper[along], quantities.lower[along])
@@ -79,6 +83,8 @@ def intervals(profile: Profile, threshold: Threshold) -> list[Pieces]:
     ]
     for index in np.flatnonzero(undetermined):
         pieces[index] = [[quantities.lower[index], quantities.upper[index]]]
+    for index in np.flatnonzero(fixed):
+        pieces[index] = [[centre[index], centre[index]]]
     return [_merged(each) for each in pieces]
 
 
@@ -131,16 +137,17 @@ def extents(profile: Profile, rise: float) -> Floats:
 
 def _strays(profile: Profile, threshold: Threshold, ends: Ends) -> list[Points]:
     """Where one quantity's interval ends, the others must lie within theirs. If not, a branch was missed."""
-    usable, found, errors = np.isfinite(ends.values) & np.isfinite(ends.points.q), [], _gaussian(profile)[1]
-    seen = profile.quantities.values(ends.points.theta)
+    usable, found = np.isfinite(ends.values) & np.isfinite(ends.points.q), []
+    seen, (centre, errors) = profile.quantities.values(ends.points.theta), _gaussian(profile)
     for index in set(ends.indices.tolist()):
         values, (low, high) = seen[:, index, None], ends.values[ends.indices == index].reshape(-1, 2).T
         misses = np.clip(values, low, high) - values
         misses = misses[np.arange(len(values)), np.abs(misses).argmin(1)]
         misses = np.where(usable & (ends.indices != index) & np.isfinite(misses), misses, 0)
-        worst, same = np.abs(misses).argmax().repeat(2), np.full(2, index)
-        if abs(misses[worst[0]]) > SAME_VALUE * errors[index]:
-            tried = values[worst, 0] + misses[worst] * [0, 0.1]
+        worst, same = np.abs(misses).argmax().repeat(len(STRAY_TRIALS)), np.full(len(STRAY_TRIALS), index)
+        widths = np.abs(np.append(low, high) - centre[index])  # near a pole the error is far larger
+        if abs(misses[worst[0]]) > SAME_VALUE * min(errors[index], widths[widths > 0].min(initial=np.inf)):
+            tried = values[worst, 0] + misses[worst] * STRAY_TRIALS
             stray = profile.follow(ends.points[worst], same, tried).lowest()
             if stray.q[0] - profile.minima.q[0] < threshold(same, tried).min() - 1e-3:
                 found.append(stray)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stavetool.fit.constraints import constants
 from stavetool.likelihood.objective import Likelihood, reduce_rows
 from stavetool.likelihood.points import Points, covariance_root, norms
 from stavetool.model.covariance import Covariance
@@ -67,7 +68,8 @@ class Linearisation:
     @cached_property
     def reported(self) -> Floats:
         """(quantity, direction): the same for the model's `reported`, in the engine's units."""
-        return np.asarray(self.model.reported.propagated(self.theta[None], self.spread[None])[1][0])
+        spread = self.model.reported.propagated(self.theta[None], self.spread[None])[1][0]
+        return np.asarray(spread * ~constants(self.model, self.point)[:, None])
 
     def solve(self, vectors: Floats) -> Floats:
         """C⁻¹ times each of (vector, row)."""

@@ -130,6 +130,11 @@ class BinMeans(Predictor):
         values, jacobian = self.curve.with_jacobian(theta)
         return self._mean(values), self._mean(jacobian)
 
+    def displaced(self, theta: Floats, shifts: Floats) -> tuple[Floats, Floats, Floats]:
+        moved = self.curve.displaced(theta, shifts.repeat(self.weights.shape[1], axis=-1))
+        values, jacobian, slopes = map(self._mean, moved)
+        return values, jacobian, slopes
+
     def rounding(self, theta: Floats) -> Floats | float:
         moved = self.curve.rounding(theta)
         return self._mean(moved) if isinstance(moved, np.ndarray) else moved

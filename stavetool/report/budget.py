@@ -36,10 +36,10 @@ def headline(analysis: Analysis) -> Listing | None:
     cells = tuple(
         (name, result.parameters[name].value, *(row[key] or 0.0 for key in keys))
         for row in rows
-        if (name := row["parameter"]) in result.parameters
+        if (name := row["parameter"]) in result.parameters and result.parameters[name].error
     )
     title = f"The {method_name(analysis.table, analysis.explained)} result in parts"
-    return Listing("headline", title, columns, cells)
+    return Listing("headline", title, columns, cells) if cells else None
 
 
 def headline_grid(analysis: Analysis, listing: Listing, powers: dict[str, int], view: View) -> Grid:

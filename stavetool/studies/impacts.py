@@ -58,7 +58,7 @@ def _postfit_shares(fit: Residuals, errors: Floats) -> dict[str, Floats]:
 
 
 def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
-    """Each quantity's error, and the shares of its variance. They are symmetrised, so have no side."""
+    """Each quantity's error, and the shares of its variance. They have no side."""
     model, table, symmetrised = fit.model, fit.table, fit.model.symmetrised
     moves = (fit.responses * fit.local.slopes)[:, : symmetrised.rows]
     errors = norms(symmetrised.covariance.project(moves))
@@ -80,7 +80,27 @@ def _shares(fit: Residuals) -> tuple[Floats, dict[str, Floats]]:
         shares["stat"] = shares.get("stat", 0) + (errors > 0) - sum(shares.values())
     elif table.source_correlations:
         shares[SOURCE_LINKS] = np.asarray((errors > 0) - sum(shares.values()), dtype=np.float64)
+    if model.skewed or model.has_kinks:
+        return _on_the_fitted_sides(fit, errors, shares)
     return errors, shares
+
+
+def _on_the_fitted_sides(
+    fit: Residuals, errors: Floats, shares: dict[str, Floats]
+) -> tuple[Floats, dict[str, Floats]]:
+    """An asymmetric source counts with the size that it has where the fit lies, and not with its mean one.
+
+    The symmetric sources' parts are exact, so the others share what those leave of the fit's own error.
+    """
+    fitted = norms(fit.local.reported) * fit.model.reported.unit
+    whole = np.divide(fitted, errors, out=np.zeros(len(errors)), where=errors > 0) ** 2
+    uneven = {source.name for source in fit.table.sources if np.not_equal(*fit.table.sides(source)).any()}
+    mean = sum((shares[name] for name in uneven), 0 * whole)
+    left = np.maximum(whole - (sum(shares.values()) - mean), 0)
+    factor = np.divide(left, mean, out=np.zeros(len(errors)), where=mean > 0)
+    shares = {name: share * factor if name in uneven else share for name, share in shares.items()}
+    total = sum(shares.values(), 0 * whole)
+    return fitted, {name: share / np.where(total > 0, total, 1) for name, share in shares.items()}
 
 
 def error_parts(fit: Residuals, options: Options) -> tuple[Listing, Listing]:
