@@ -49,5 +49,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_shows_todays_report_and_the_test_command_of_ci():
-    assert blocks(PAGES[0], "text") == [stave("combine", INPUTS / "wmass.yaml").stdout]
+    average = stave("combine", INPUTS / "wmass.yaml")
+    global_fit = stave("fit", INPUTS / "pdf-sets.yaml", "-m", "chi2", "--table", "data_sets")
+    assert blocks(PAGES[0], "text") == [average.stdout, global_fit.stdout]
     assert blocks(PAGES[0], "sh")[1].strip() in (ROOT / ".ci" / "run").read_text("utf-8")

@@ -66,8 +66,7 @@ class Profiled(Inference):
             errors = np.array([e.error for e in estimates.values()]) / quantities.unit / options.sigmas
             np.divide(errors, gaussian, out=self.widening, where=np.isfinite(errors) & (gaussian > 0))
         # Another factor for each parameter would break the relations, or a narrow valley, between them.
-        tied = _tied(self.correlation[: model.count, : model.count]) if np.ptp(self.widening) else []
-        if len(tied):
+        if np.ptp(self.widening) and len(tied := _tied(self.correlation[: model.count, : model.count])):
             self.widening[tied] = np.median(self.widening[tied])
         self.standard_errors = gaussian * self.widening * quantities.unit
         factors = np.append(self.widening[: model.count], np.ones(model.size - model.count))
