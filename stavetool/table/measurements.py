@@ -61,6 +61,7 @@ class Table(Frozen):
     postfits: tuple[PostFit, ...] = ()
     last_digits: Floats | None = None  # the power of ten of each value's last typed digit
     display: Display = field(default_factory=Display)
+    read_with: tuple[str, ...] = ()  # the model and columns that the caller gave, as the command's arguments
     bin_nodes: int = 8  # of the quadrature in each bin, which a fit raises until its predictions stay put
 
     @classmethod

@@ -14,7 +14,7 @@ from stavetool.errors import Diagnostic, InputError
 from stavetool.model.nuisances import validate
 from stavetool.read.fields import Reader
 from stavetool.read.files import File
-from stavetool.read.functions import Model, signature_of
+from stavetool.read.functions import FileFunction, Model, signature_of
 from stavetool.read.nodes import Node, Scalar
 from stavetool.read.numbers import shown
 from stavetool.read.sheets.bulk import Bulk
@@ -56,6 +56,16 @@ class Overrides:
         if callable(self.model):
             return signature_of(self.model).arguments.keys()
         return words_in(Scalar(self.model or "", 0, 1))
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """As the command takes them. A function that was passed in Python has no such form."""
+        words = ["--model", self.model] if isinstance(self.model, str) else []
+        if isinstance(self.model, FileFunction):
+            words = ["--function", f"{self.model.path}:{self.model.__name__}"]
+        if self.columns:
+            words += ["--columns", ",".join(f"{key}={pick}" for key, pick in self.columns.items())]
+        return tuple(words)
 
 
 def read_document(
@@ -117,6 +127,7 @@ def _table(top: Part, file: File, title: str, given: Overrides) -> Table | None:
         last_digits=np.array([0 if v is None else v.as_tuple().exponent for v in rows.exact_values], float),
         display=read_display(reader, fields.get("plot")),
         digest=_digest(file, reader.included),
+        read_with=given.arguments,
         **about_parameters,
     )
     _check_totals(rows, table)
