@@ -186,3 +186,44 @@ def test_bad_usage_writes_nothing(tmp_path, monkeypatch, arguments, message):
 def test_an_x_that_only_labels_points_draws_no_warning(rows, warned):
     run = stave("combine", "-", "-m", "chi2", stdin=f"measurements: [{rows}]")
     assert run.exit_code == 0 and ("no notice of x" in run.stderr) == warned
+
+
+def master_errors(members):
+    shifts = (members[1:] - members[0]).reshape(-1, 2, members.shape[1])
+    return np.linalg.norm([np.minimum(shifts.min(1), 0), np.maximum(shifts.max(1), 0)], axis=1)
+
+
+@pytest.mark.parametrize("c", [-0.06, -0.01, 0.025])
+def test_a_bound_does_not_narrow_what_is_independent_of_it(table_from, c):
+    rows = [
+        {"quantity": name, "value": v, "error": 0.02} for name, v in zip("abc", (0.6, 0.43, c), strict=True)
+    ]
+    head = "relations: [a + b + c = 1]\nderived: {D: a - b, R: a/b}\nparameters: {c: {min: 0}}"
+    result = combine(table_from(f"{head}\nmeasurements: {rows}"), "chi2")
+    replicas, errors = result.replicas(COUNT), master_errors(result.eigenvectors())
+    # With equal errors, a - b is independent of a + b, and so of c.
+    assert errors[:, 3] == approx(0.02 * np.sqrt(2), rel=0.01)
+    assert replicas[:, 3].std() == approx(0.02 * np.sqrt(2), rel=0.02)
+    for index, name in ((2, "c"), (4, "R")):
+        estimate = result.parameters[name]
+        noise = NOISE * estimate.plus
+        assert errors[:, index] == approx([estimate.minus, estimate.plus], abs=noise)
+        assert np.quantile(replicas[:, index], LEVELS) == approx(ends(estimate), abs=noise)
+
+
+def test_a_bound_on_the_slope_leaves_the_error_of_the_lines_middle(table_from):
+    rows = "[{x: 10, value: 1.0(1)}, {x: 11, value: 1.1(1)}, {x: 12, value: 0.95(10)}]"
+    head = "model: a + b*x\nderived: {y: a + 11*b}\nparameters: {b: {min: 0}}"
+    result = combine(table_from(f"{head}\nmeasurements: {rows}"), "chi2")
+    assert master_errors(result.eigenvectors())[:, 2] == approx(0.1 / np.sqrt(3), rel=0.01)
+    assert result.replicas(COUNT)[:, 2].std() == approx(0.1 / np.sqrt(3), rel=0.02)
+
+
+@pytest.mark.parametrize("option", ["--replicas", "--eigenvectors"])
+def test_sets_without_a_derived_value_are_counted(tmp_path, option):
+    text, path = "derived: {m: sqrt(m2)}\nmeasurements: [{quantity: m2, value: 0.05(21)}]", tmp_path / "s.csv"
+    run = stave("combine", "-", "-m", "chi2", option, path, stdin=text)
+    sets = np.loadtxt(path, delimiter=",", skiprows=1)
+    assert run.exit_code == 0 and f"m in {(sets[:, 0] < 0).sum()} of the {len(sets):,} " in run.stderr
+    bounded = stave("combine", "-", "-m", "chi2", option, path, stdin=text + "\nparameters: {m2: {min: 0}}")
+    assert "nan" not in bounded.stderr + path.read_text()

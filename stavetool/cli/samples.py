@@ -6,9 +6,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stavetool.errors import InputError
+from stavetool.cli.diagnostics import show
+from stavetool.errors import Diagnostic, InputError
 from stavetool.notation import printable
 from stavetool.results import Analysis
+from stavetool.table import Floats
 
 
 def _sheet(names: Iterable[str], rows: Iterable[Iterable[float]]) -> bytes:
@@ -20,20 +22,30 @@ def _sheet(names: Iterable[str], rows: Iterable[Iterable[float]]) -> bytes:
     return text.getvalue().encode()
 
 
+def _warn_of_gaps(analysis: Analysis, names: Iterable[str], sets: Floats, noun: str) -> None:
+    gaps = np.isnan(sets).sum(0).tolist()
+    if where := [f"{name} in {count:,}" for name, count in zip(names, gaps, strict=True) if count]:
+        message = f"nan stands where a formula has no value: {', '.join(where)} of the {len(sets):,} {noun}"
+        mend = "bounds on the parameters would keep them where it has one"
+        show([Diagnostic(f"{message}; {mend}", analysis.table.place, "warning")])
+
+
 def replicas_file(analysis: Analysis, count: int | None) -> bytes:
     from stavetool.studies.replicas import DEFAULT_COUNT, replicas
 
     (result,) = analysis.results.values()
-    return _sheet(
-        result.parameters, replicas(result, count or DEFAULT_COUNT, analysis.table.included).tolist()
-    )
+    sets = replicas(result, count or DEFAULT_COUNT, analysis.table.included)
+    _warn_of_gaps(analysis, result.parameters, sets, "replicas")
+    return _sheet(result.parameters, sets.tolist())
 
 
 def eigenvectors_file(analysis: Analysis) -> bytes:
     from stavetool.studies.replicas import eigenvectors
 
     (result,) = analysis.results.values()
-    return _sheet(result.parameters, eigenvectors(result).tolist())
+    sets = eigenvectors(result)
+    _warn_of_gaps(analysis, result.parameters, sets, "eigenvector sets")
+    return _sheet(result.parameters, sets.tolist())
 
 
 def samples_file(analysis: Analysis, path: str) -> bytes | None:

@@ -14,11 +14,9 @@ from stavetool.fit.linearisation import Linearisation
 from stavetool.likelihood.points import norms
 from stavetool.model.model import Model
 from stavetool.results import Result
+from stavetool.studies.directions import THIN, directions_of
 from stavetool.table import Floats
 
-# A combination of parameters that is narrower than this share of their errors keeps its Gaussian width:
-# stretching each parameter by its own factor would push the sets far off the data.
-THIN = 0.1
 FIXED = 1e-9  # a parameter's error over its conditional one, below which a relation has fixed it
 SAME_HEIGHT = 1e-2  # in q
 BOUND_PASSES, VALLEY_STEPS = 30, 4
@@ -60,9 +58,7 @@ class Peak:
     ) -> None:
         self.model, self.centre, self.weight, self.local = model, centre, weight, local
         errors = norms(spread[: model.count])
-        self.varying = varying = np.flatnonzero(
-            (errors > 0) & (sides.sum(0) > 1e-14 * np.abs(centre[: model.count]))
-        )
+        varying = (errors > 0) & (sides.sum(0) > 1e-14 * np.abs(centre[: model.count]))
         # An undetermined phase goes on along its valley. Anything else without an end has no width to carry.
         endless = np.isinf(sides).any(0) & (half_turns(model, centre[None])[0, : model.count] == 0)
         if endless.any():
@@ -70,31 +66,22 @@ class Peak:
             raise FitError(
                 f"the interval of {name} has no end, so no parameter sets carry it; give it bounds"
             )
-        # A skew raises the sides' sum, but hardly their product.
-        ratios = np.where(sides.all(0), np.sqrt(sides).prod(0), sides.max(0))[varying] / errors[varying]
-        self.scale = float(np.median(ratios[np.isfinite(ratios)])) if np.isfinite(ratios).any() else 1.0
-        self.errors = self.scale * errors[varying]
-        self.sides = np.where(np.isinf(sides[:, varying]), self.errors, sides[:, varying])
-
-        # The axes are those of the correlation matrix, which no choice of units changes.
-        axes, sizes, turn = np.linalg.svd(spread[varying] / errors[varying, None], full_matrices=False)
-        self.directions = min(len(sizes), model.count - model.relation_count)
-        axes, self.sizes = axes[:, : self.directions], sizes[: self.directions]
-        signs = np.sign(axes[np.abs(axes).round(6).argmax(0), np.arange(self.directions)])
-        self.axes, self.turn = axes * signs, turn[: self.directions].T * signs
-        self.spread = self.scale * spread @ self.turn
+        gaps = np.array([centre - model.lower, model.upper - centre])[:, : model.count]
+        cut = np.isfinite(gaps) & (sides >= gaps * (1 - 1e-6) - FIXED * errors)
+        self.parts = directions_of(spread, sides, cut, varying, model.count - model.relation_count)
+        self.turn = np.hstack([part.turn for part in self.parts])
+        self.scales = np.concatenate([np.full(len(part.sizes), part.scale) for part in self.parts])
+        self.directions, self.spread = len(self.scales), spread @ self.turn * self.scales
+        self.sizes = norms((spread[: model.count][varying] / errors[varying, None] @ self.turn).T)
 
     def at(self, points: Floats, spill: bool = False) -> Floats:
         """θ. With `spill`, a side that ends at its bound runs on, and what crosses the bound is put on it."""
-        model, own, (minus, plus) = self.model, self.varying, self.sides
-        if spill:
-            gaps = np.array([self.centre - model.lower, model.upper - self.centre])[:, own]
-            minus, plus = np.where(self.sides >= gaps * (1 - 1e-6), self.sides.max(0), self.sides)
-        pulls = points @ (self.axes * self.sizes).T
-        excess = pulls * (np.where(pulls > 0, plus, minus) / self.errors - 1)
-        moved = points + excess @ self.axes * self.sizes**3 / (self.sizes**4 + THIN**4)
-        theta = self.centre + moved @ self.spread.T
-        if self.local is not None and not model.predictor.linear.all() and self.sizes[-1] < 3 * THIN:
+        model, shares = self.model, np.split(points, [len(self.parts[0].sizes)], axis=1)
+        moved = [part.stretched(share, spill) for part, share in zip(self.parts, shares, strict=False)]
+        theta = self.centre + np.hstack(moved) @ self.spread.T
+        if self.local is not None and not model.predictor.linear.all() and self.sizes.min() < 3 * THIN:
+            if len(self.parts) > 1:  # first, as the straight way back to a bound leaves a curved valley
+                theta = allowed(model, theta, self.spread)
             size = max(BATCH_ENTRIES // (model.size * model.rows), 1)
             batches = (slice(start, start + size) for start in range(0, len(theta), size))
             theta = np.vstack([self._into_valley(theta[each], points[each]) for each in batches])
@@ -105,7 +92,7 @@ class Peak:
         """Move along the thin directions until the residuals are those of the linear fit."""
         assert self.local is not None
         local, start = self.local, theta
-        levers = local.solve(self.turn.T @ local.levers) / self.scale
+        levers = local.solve(self.turn.T @ local.levers) / self.scales[:, None]
         hold = (self.sizes / THIN) ** 2  # how firmly each direction stays where it is
 
         def misses(shifts: Floats) -> tuple[Floats, Floats]:
@@ -141,7 +128,7 @@ def _other_peaks(inference: Profiled, best: Peak) -> list[Peak]:
         if index:
             local, rise = Linearisation(fit.likelihood, point), float(point.q[0]) - fit.q
             if rise > SAME_HEIGHT:  # its piece is only the tip of its peak
-                sides = np.tile(best.scale * norms(local.spread[: model.count]), (2, 1))
+                sides = np.tile(best.scales[0] * norms(local.spread[: model.count]), (2, 1))
             peaks.append(Peak(model, point.theta[0], local.spread, sides, math.exp(-rise / level / 2), local))
     return peaks
 

@@ -80,7 +80,9 @@ def eigenvectors(result: Result) -> Floats:
     """(member, quantity): the central one, then a plus and a minus one for each direction, widest first."""
     inference = _inference(result)
     peak = peaks_of(result, inference)[0]
-    steps = np.kron(np.eye(peak.directions), [[1], [-1]]).astype(float)
+    steps = np.kron(
+        np.eye(peak.directions)[np.argsort(-peak.sizes.round(6), kind="stable")], [[1], [-1]]
+    ).astype(float)
     theta = np.vstack([allowed(peak.model, peak.centre[None], peak.spread), peak.at(steps)])
     if not np.isfinite(theta).all():
         raise FitError(f"the eigenvectors of {result.method} leave the relations; use --replicas")
