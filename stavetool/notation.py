@@ -117,6 +117,11 @@ def _own_place(number: float) -> int:
     return int(Decimal(f"{number:.14e}").normalize().as_tuple().exponent)
 
 
+def showing_place(place: int, *errors: float) -> int:
+    """`place`, or the first digit of the smallest error if that is finer, so that none is written as 0."""
+    return min([place, *(last_place(abs(error)) + 1 for error in errors if 0 < abs(error) < math.inf)])
+
+
 def input_place(
     estimate: Estimate, typed: float = math.nan, rounding: str = "default", parts: Sequence[float] = ()
 ) -> int:
@@ -128,11 +133,12 @@ def input_place(
     usual, computed = (_errors_and_place(estimate, rule)[2] for rule in ("default", rounding))
     own = int(typed) if math.isfinite(typed) else _own_place(estimate.value)
     if own < usual - _SPARE_DIGITS:
-        return computed
+        return showing_place(computed, estimate.minus, estimate.plus)
     errors = [error for error in parts or (estimate.minus, estimate.plus) if 0 < error < math.inf]
     places = (_own_place(error) for error in errors if error >= _MAIN_PART * max(errors))
     of_errors = min((place for place in places if place >= usual - _SPARE_DIGITS), default=computed)
-    return min(own, of_errors) if math.isfinite(typed) else min(own, of_errors, usual)
+    place = min(own, of_errors) if math.isfinite(typed) else min(own, of_errors, usual)
+    return showing_place(place, estimate.minus, estimate.plus)
 
 
 def shared_place(errors: Iterable[float], place: int) -> int:
@@ -157,7 +163,7 @@ def input_text(
 
 def sides_text(plus: float, minus: float, place: int, power: int = 0) -> str:
     """An error on its own, as `0.30` or `+0.30/-0.20`. Nothing for none."""
-    up, down = (fixed_text(side, place, power) for side in (plus, minus))
+    up, down = (fixed_text(side, showing_place(place, plus, minus), power) for side in (plus, minus))
     return "" if not (plus or minus) else up if up == down else f"+{up}/-{down}"
 
 

@@ -31,7 +31,7 @@ def _part(errors: tuple[Floats, Floats], places: list[int], powers: list[int]) -
     """To the value's last digit, or as far as it takes to show a small or a published error."""
     cells = []
     for plus, minus, place, power in zip(*errors, places, powers, strict=True):
-        place = min([place, *(notation.last_place(side) + 1 for side in (plus, minus) if side)])
+        place = notation.showing_place(place, plus, minus)
         cells.append(notation.sides_text(plus, minus, notation.shared_place((plus, minus), place), power))
     return cells
 
