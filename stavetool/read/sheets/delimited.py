@@ -26,7 +26,7 @@ from stavetool.read.sheets.header import (
     is_output,
     missing_header,
 )
-from stavetool.read.sheets.headings import is_known, read_headings
+from stavetool.read.sheets.headings import is_known, read_headings, without_remark
 from stavetool.read.sheets.records import Records, mapping
 from stavetool.read.sheets.wide import bulk_columns
 from stavetool.read.yaml.rows import UNNAMED_SOURCES
@@ -135,7 +135,19 @@ def read_sheet(
         "sources": _sources(reader, found, body, declares),
         "measurements": Sequence(rows, top.line, 1),
     }
+    if picks and predictors:
+        document["plot"] = _axis_labels(found)
     return Sheet(rows, mapping(document, top), unit, tuple(arrays.values()))
+
+
+def _axis_labels(columns: Columns) -> dict[str, object]:
+    """For a fit, the headings of the picked columns, where they say more than their keys."""
+    axes = {("x",): "x", ("value",): "y"}
+    return {
+        axes[column.path]: Scalar(column.heading.text, column.heading.line, column.heading.column, True)
+        for column in columns.values()
+        if column.path in axes and without_remark(column.heading.text)[0].lower() not in ("", column.key)
+    }
 
 
 def _worksheet(reader: Reader, pages: dict[str, str], asked: str, picks: dict[str, str]) -> str | None:
