@@ -11,6 +11,7 @@ from stavetool.cli import shared_options as shared
 from stavetool.cli.loading import load_one, overrides
 from stavetool.cli.output import choose_format, emit, guard_outputs, plot_suffix, screen
 from stavetool.cli.progress import ProgressBar
+from stavetool.cli.recording import with_arguments
 from stavetool.combiners import resolve
 from stavetool.errors import InputError
 from stavetool.options import PARSERS, parse_r
@@ -117,5 +118,6 @@ def command(path: str, **given: Any) -> None:
     if plot:
         emit(save_scan(study, suffix), plot)
     figures = [save_scan(study, "svg").decode()] if format == "html" else []
+    study = with_arguments(study)
     emit(render_study(study, format, rounding=given["rounding"], figures=figures, **screen(output)), output)
     raise click.exceptions.Exit(0 if study.settings["converged"] else 1)

@@ -9,6 +9,7 @@ from stavetool.cli import shared_options as shared
 from stavetool.cli.loading import load_one, overrides
 from stavetool.cli.output import choose_format, emit, guard_outputs, plot_suffix, screen
 from stavetool.cli.progress import ProgressBar
+from stavetool.cli.recording import with_arguments
 from stavetool.combiners import resolve
 from stavetool.errors import InputError
 from stavetool.plot import save_toy_study
@@ -78,4 +79,5 @@ def command(path: str, **given: Any) -> None:
     if plot:
         emit(save_toy_study(study, suffix), plot)
     figures = [save_toy_study(study, "svg").decode()] if format == "html" and not given["p_value"] else []
+    study = with_arguments(study)
     emit(render_study(study, format, rounding=given["rounding"], figures=figures, **screen(output)), output)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from stavetool import notation
-from stavetool.options import Options
 from stavetool.plot.labels import is_crowded, leading, method_name, parameter_names, row_labels
 from stavetool.plot.lineup import Lineup, line_ups
 from stavetool.report.budget import Budget, headline, headline_grid
@@ -14,11 +13,11 @@ from stavetool.report.document import Block, Chart, Figure, Grid, Heading, Sente
 from stavetool.report.estimates import component_grid, result_grids
 from stavetool.report.inputs import inputs_grid
 from stavetool.report.listings import listing_grid
+from stavetool.report.provenance import arguments_of, provenance
 from stavetool.report.rankings import largest_pulls, nuisance_grids, parameter_grid
 from stavetool.results import Analysis, Listing
 from stavetool.study import Study
 from stavetool.table import AVERAGE, Table
-from stavetool.version import __version__
 
 MOST_CHARTS = 4
 SMALL_AVERAGE, POINTS_IN_A_SET = 40, 3  # with fewer rows, in all or to a group, their pulls say it all
@@ -137,29 +136,6 @@ def _estimates(analysis: Analysis, powers: dict[str, int], view: View) -> list[B
     )
 
 
-def _changed_options(options: Options) -> dict[str, object]:
-    """The options that differ from their defaults."""
-    names = (option.name for option in fields(options) if option.compare)
-    return {
-        name: getattr(options, name) for name in names if getattr(options, name) != getattr(Options, name)
-    }
-
-
-def _provenance(file: str, digest: str, options: Options) -> Sentences:
-    changed = [
-        f"--{name} {item}"
-        for name, given in _changed_options(options).items()
-        for item in (given if isinstance(given, tuple) else [given])
-    ]
-    lines = [
-        f"Made by stave {__version__} with seed {options.seed}.",
-        f"Options: {' '.join(changed) or 'the defaults'}",
-        file and f"Input: {file}",
-        digest and f"SHA-256 of the input: {digest}",
-    ]
-    return Sentences([line for line in lines if line], "Provenance")
-
-
 def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> list[Block]:
     """The full report on one combination."""
     table, results, methods = analysis.table, analysis.results, analysis.table.display.methods
@@ -187,16 +163,18 @@ def describe(analysis: Analysis, view: View, figures: Sequence[str] = ()) -> lis
         blocks += _grids((each for each in listings if each[1].detail), view, methods)
     if not view.brief:
         blocks.append(Sentences(analysis.citations, "Papers to cite"))
-        blocks.append(_provenance(file_of(table), table.digest, analysis.options))
+        seed, arguments = analysis.options.seed, arguments_of(analysis)
+        blocks.append(provenance(file_of(table), table.digest, seed, arguments, view.rounding))
     return blocks
 
 
 def describe_study(study: Study, view: View, figures: Sequence[str] = ()) -> list[Block]:
     listings = [("", listing) for listing in study.printed or study.listings]
+    origin = provenance(study.file, study.digest, study.options.seed, arguments_of(study), view.rounding)
     return [
         Heading(study.title or study.file, study.subject),
         *_grids((each for each in listings if not each[1].detail), view, {}),
         Sentences(study.notes),
         *map(Figure, figures),
-        *([_provenance(study.file, study.digest, study.options)] if view.provenance else []),
+        *([origin] if view.provenance else []),
     ]

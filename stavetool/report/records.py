@@ -14,6 +14,7 @@ from stavetool.options import Options
 from stavetool.plot.labels import parameter_names, unit_of
 from stavetool.report.budget import Budget, headline
 from stavetool.report.document import Failure, file_of
+from stavetool.report.provenance import arguments_of
 from stavetool.report.rankings import nuisance_listing
 from stavetool.results import Analysis, Estimate, Listing, Result, plain
 from stavetool.study import Study, flattened
@@ -71,6 +72,7 @@ def _combination(entry: Analysis | Failure, details: bool) -> Record:
         return _head(entry.file, entry.title) | {"error": entry.message}
     table = entry.table
     record = _head(file_of(table), table.title) | _run(table.unit, entry.options, table.digest)
+    record["arguments"] = arguments_of(entry)
     if entry.results:
         record["results"] = {name: _method(result, details) for name, result in entry.results.items()}
     else:
@@ -96,6 +98,7 @@ def json_lines(entries: Sequence[Analysis | Failure], details: bool) -> str:
 
 def study_json(study: Study) -> str:
     record = _head(study.file, study.title) | _run(study.unit, study.options, study.digest)
+    record["arguments"] = arguments_of(study)
     return _line(record | plain(study.settings) | _listings(study.listings, True) | {"notes": study.notes})
 
 
