@@ -78,6 +78,8 @@ class Posterior(Inference):
 
     def _tail(self, wider: Model, row: int) -> float | None:
         """The two-sided chance of a value as far out, unless too few draws decide it."""
+        if wider.completed_null(self.model) is not None:  # no draw meets an exact relation
+            return None
         wider, theta = self._carried(wider.uncertain)
         with np.errstate(all="ignore"):
             pulls = predictive_pulls(wider, theta, row, self.options.seed)
@@ -107,4 +109,4 @@ class Posterior(Inference):
             return significance(math.log(tail))
         home, options = self.carried_to(wider)[0], replace(self.options, interval="toys")
         without = search(Likelihood(with_priors(self.model), uncertain=True), home=self.means[0]).q
-        return gvm.tension_of_row(with_priors(wider), rows, without, options, home)
+        return gvm.tension_of_row(with_priors(wider), rows, without, options, home, self.model)

@@ -43,13 +43,14 @@ def _equivalent(toys: Toys, observed: float, options: Options) -> importance.Cal
 
 
 def tension_of_row(
-    wider: Model, rows: Indices, without: float, options: Options, home: Floats | None = None
+    wider: Model, rows: Indices, without: float, options: Options, home: Floats, narrower: Model
 ) -> float:
-    """In sigmas, the rise in q from some rows, calibrated like an interval. `without` is q before it came."""
+    """In sigmas, the rise in q from some rows, calibrated like an interval. `without` is q of `narrower`."""
     tied = quickest_search(Likelihood(wider, uncertain=True), home=home)
     detach = np.equal.outer(rows, np.arange(wider.rows)).astype(float)
     blocks = wider.symmetrised.covariance.blocks
-    if np.isin(blocks, blocks[rows]).sum() > len(rows):  # the rows change the parts
+    # The rows may change the parts. A spectrum's last bin only brings a relation, and cannot be detached.
+    if np.isin(blocks, blocks[rows]).sum() > len(rows) and len(wider.nulls) <= len(narrower.nulls):
         without = quickest_search(Likelihood(wider, True, DETACHED * detach.sum(0)), home=home).q
     rise = max(tied.q - without, 0)
     if tied.likelihood.parts:
@@ -61,7 +62,7 @@ def tension_of_row(
 
 class _Profiled(Profiled):
     def tension(self, wider: Model, rows: Indices) -> float:
-        return tension_of_row(wider, rows, self.fit.q, self.options, self.carried_to(wider)[0])
+        return tension_of_row(wider, rows, self.fit.q, self.options, self.carried_to(wider)[0], self.model)
 
 
 def _goodness(

@@ -19,6 +19,7 @@ from stavetool.table import Floats, Indices
 # One and two sigma's worth of probability; a rise of 1 holds only 39.3% in two dimensions.
 CONTOUR_PROBABILITIES = (math.erf(math.sqrt(0.5)), math.erf(math.sqrt(2)))
 CONTOUR_POINTS = 61
+NO_ERROR = 1e-7  # of a row's error: what stands for none, so that its pull is finite
 
 
 def correlation_of(spread: Floats) -> Floats:
@@ -201,9 +202,10 @@ class Inference:
         """Per Gaussian: the pull of `row` given the other rows, and its error from the parameters."""
         residuals, jacobian, (given,) = self._against(wider, np.array([row]))
         precision, spreads = float(given[row]), self.spreads[:, : self.model.count]
-        given = given / math.sqrt(precision)
+        null = wider.symmetrised.completed_null(self.model)  # the others then leave it no error of its own
+        given = given / math.sqrt(precision) if null is None else null / NO_ERROR
         errors = norms(((jacobian @ given)[:, None] @ spreads)[:, 0])
-        if self.scale != 1:
+        if self.scale != 1 and null is None:
             # The inputs' residuals help to predict a correlated row, and the scale widens their part too.
             levers = spreads[0].T @ jacobian[0] * given / self.scale
             of_result = float((levers[:, row] ** 2).sum())

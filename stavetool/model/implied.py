@@ -22,7 +22,7 @@ class Implied(Predictor):
         return (values - self.measured) @ self.weights, jacobian @ self.weights
 
 
-def _range(matrix: Floats) -> tuple[Floats, Floats]:
+def spaces(matrix: Floats) -> tuple[Floats, Floats]:
     """Orthonormal bases of what its columns span, and of the moves that change nothing."""
     left, values, right = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
     rank = int((values > UNSEEN * values.max(initial=0)).sum())
@@ -54,8 +54,8 @@ class Reach:
             lengths = np.maximum(np.abs(normals).max(1), 1e-300)
             normals = normals / lengths[:, None]
             distances = distances - moves @ np.linalg.lstsq(normals, violations / lengths)[0]
-            moves = moves @ _range(normals)[1]
-        tangent = _range(moves)[0]
+            moves = moves @ spaces(normals)[1]
+        tangent = spaces(moves)[0]
         self.distances = distances - tangent @ (distances @ tangent)
         # What a direction's tilt alone could make of it sets the scale, whatever each experiment's precision.
         noise = [

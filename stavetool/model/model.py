@@ -113,6 +113,23 @@ class Model:
         """Refuse null directions that the data contradict, judged at this fit."""
         self._reach(self.outward(theta)).require_agreement(self.table)
 
+    def relation_allowances(self, theta: Floats) -> Floats:
+        """How far the rounding of the measurements may have moved each relation, near this point."""
+        stated, nulls = np.zeros(len(self.table.relations)), self._decomposition.nulls
+        if self._implied is None:
+            return stated
+        distances = (self.predictions(theta) - self.values) / self.errors
+        weights = self._implied.weights * self.errors[:, None]
+        sizes = [null.allowance + null.tilt * np.linalg.norm(distances[null.members]) for null in nulls]
+        return np.append(stated, sizes @ np.abs([null.direction @ weights[null.rows] for null in nulls]))
+
+    def completed_null(self, narrower: "Model") -> Floats | None:
+        """If one more measurement than `narrower` has makes a null direction: that, with 1 in its row."""
+        if len(self.nulls) <= len(narrower.nulls) or len(self.table) != (row := len(narrower.table)) + 1:
+            return None
+        direction = self.nulls[:, row] @ self.nulls
+        return np.asarray(direction / direction[row])
+
     def _all_relations(self) -> tuple[Predictor | None, int]:
         stated = len(self.table.relations)
         if self._implied is None:

@@ -12,6 +12,7 @@ import numpy as np
 from stavetool.blocks import linked_rows
 from stavetool.model.digits import half_digits
 from stavetool.model.effects import KNOWN, SINGULAR, Cutter, Effects, source_sizes
+from stavetool.model.references import REFERENCE
 from stavetool.table import MAX_BLOCK, Block, Floats, Indices, Source, Table
 
 FREED = 1e4  # the variance that takes a direction out of χ², and still leaves the others twelve digits
@@ -69,7 +70,8 @@ def suspect_blocks(cutter: Cutter, shared: list[Effects]) -> list[tuple[list[Eff
     members = []
     for effects in shared if suspect.any() else ():
         inside = np.flatnonzero(suspect[effects.rows[effects.rows < count]])
-        if len(inside) and len(effects.rows) > 1:
+        # What a reference fixes exactly is to be tested, and not imposed.
+        if len(inside) and len(effects.rows) > 1 and not effects.source.name.startswith(REFERENCE):
             members.append(replace(effects, rows=effects.rows[inside], columns=effects.columns[inside]))
     labels, blocks = linked_rows(count, [effects.rows for effects in members]), defaultdict(list)
     for effects in members:
@@ -102,7 +104,7 @@ def null_directions(cutter: Cutter, members: list[Effects], own: Floats) -> Iter
     others = np.maximum(np.abs(np.delete(values, small)), SINGULAR)
     turned = ROUNDING_SIGMAS * rounding.entries.mean() / 3**0.5 * float(np.linalg.norm(1 / others))
     source = next((m.source for m in members if any(map(_is_matrix, m.source.blocks))), members[0].source)
-    for direction in _apart(vectors[:, small]).T:
+    for direction in apart(vectors[:, small])[0].T:
         variance, tolerance = direction @ matrix @ direction, rounding.tolerances(direction[:, None])[0]
         tilt = LEAST_TILT + turned + 2 * float(np.linalg.norm(direction * rounding.totals))
         allowance = MISS_SIGMAS * (tolerance + abs(variance)) ** 0.5
@@ -171,15 +173,15 @@ def _rounding_of_values(cutter: Cutter, null: Null) -> float:
     return float(np.abs(null.direction) @ np.minimum(moved / cutter.total[rows], 1))
 
 
-def _apart(vectors: Floats) -> Floats:
-    """A basis of the same space in which two experiments' directions do not mix."""
+def apart(vectors: Floats) -> tuple[Floats, list[int]]:
+    """A basis of the same space in which two experiments' directions do not mix, and a row for each."""
     left, pivots = vectors.copy(), []
     for _ in vectors.T:
         pivots.append(int(np.vecdot(left, left).argmax()))
         unit = left[pivots[-1]] / np.linalg.norm(left[pivots[-1]])
         left -= np.outer(left @ unit, unit)
     basis = vectors @ np.linalg.inv(vectors[pivots])
-    return np.asarray(basis / np.linalg.norm(basis, axis=0))
+    return np.asarray(basis / np.linalg.norm(basis, axis=0)), pivots
 
 
 def _is_relation(table: Table, null: Null, variance: float, next_variance: float) -> bool:

@@ -10,7 +10,7 @@ from stavetool.combiners.profiled import Profiled
 from stavetool.errors import FitError, InputError, StaveError
 from stavetool.options import Options
 from stavetool.results import LEAST_SQUARES, Analysis, Listing, Result
-from stavetool.studies import comparisons, findings
+from stavetool.studies import comparisons, excluded, findings
 from stavetool.studies.assumptions import assumptions
 from stavetool.studies.data_sets import DataSets
 from stavetool.studies.impacts import error_parts
@@ -48,7 +48,7 @@ def analyse(
     if compared:
         listings += [
             *comparisons.reference_listing(work, compared),
-            *comparisons.excluded_listing(table, compared),
+            *excluded.excluded_listing(table, work, compared),
         ]
         listings += [comparisons.predictions(options.predict, compared)] if options.predict else []
     analysis = Analysis(
@@ -101,7 +101,7 @@ def _explained(analysis: Analysis, work: Workspace, fits: Mapping[str, Residuals
     results, options, chi2 = dict(analysis.results), work.options, fits[LEAST_SQUARES]
     fit = fits[RANDOM if RANDOM in fits and LEAST_SQUARES not in results else LEAST_SQUARES]
     result, own = results.get(fit.method), fit is not chi2
-    rows = comparisons.Rows(analysis.table, fit, result.inference.taus if result and own else None)
+    rows = excluded.Rows(analysis.table, fit, result.inference.taus if result and own else None)
     listings, suspects = list(analysis.listings), most_discrepant(chi2, TENSION)
     said = [*findings.agreement(chi2, results), *findings.driver(chi2, suspects)]
 

@@ -17,6 +17,7 @@ class Reference:
     error: float = 0.0  # the upper one, if `minus` is given
     parameter: str = AVERAGE
     minus: float | None = None  # the lower error, where it differs
+    last_digit: int | None = field(default=None, compare=False)  # the power of ten of the value's, as typed
 
     @property
     def sides(self) -> tuple[float, float]:

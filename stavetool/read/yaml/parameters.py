@@ -116,7 +116,7 @@ def _parameter(reader: Reader, name: str, key: Scalar, node: Node) -> Parameter:
     if "constraint" in fields:
         given = _control(reader, fields["constraint"], "a constraint", CONSTRAINT_KEYS)
         if measured := _value_and_errors(reader, fields["constraint"], given):
-            value, minus, plus = measured
+            value, minus, plus, _ = measured
             constraint = Constraint(value, plus, reader.r(given.get("r")) or 0.0)
             if minus != plus:
                 reader.error(fields["constraint"], "a constraint's error must be symmetric; give one number")
@@ -151,8 +151,8 @@ def _control(reader: Reader, node: Node, what: str, keys: tuple[str, ...]) -> di
 
 def _value_and_errors(
     reader: Reader, node: Node, fields: dict[str, Node]
-) -> tuple[float, float, float] | None:
-    """A value and its lower and upper error, which are 0 if none is given."""
+) -> tuple[float, float, float, int] | None:
+    """A value, its lower and upper error, which are 0 if none is given, and the place of its last digit."""
     if "value" not in fields:
         reader.error(node, "the value is missing; write {value: ..., error: ...}")
     quoted = reader.parsed(fields.get("value"), numbers.quoted_result)
@@ -166,7 +166,8 @@ def _value_and_errors(
         reader.error(node, "this error cannot be negative; drop its sign")
     scaled = [(size, abs(value) if size.relative else 1) for size in sizes]
     minus = math.hypot(*(size.minus * scale for size, scale in scaled))
-    return value, minus, math.hypot(*(size.plus * scale for size, scale in scaled))
+    plus = math.hypot(*(size.plus * scale for size, scale in scaled))
+    return value, minus, plus, int(quoted.value.as_tuple().exponent)
 
 
 def _prior(reader: Reader, node: Node) -> Prior:
@@ -215,8 +216,8 @@ def read_reference(
     parameter = reader.parsed(named, lambda text: parameter_named(text, reported)) if named else free[0]
     if measured is None or parameter is None:
         return None
-    name, (value, minus, plus) = reader.text(fields.get("name")) or "reference", measured
-    return Reference(name, value, plus, parameter, None if minus == plus else minus)
+    name, (value, minus, plus, last_digit) = reader.text(fields.get("name")) or "reference", measured
+    return Reference(name, value, plus, parameter, None if minus == plus else minus, last_digit)
 
 
 def _joint_reference(
@@ -232,8 +233,10 @@ def _joint_reference(
         if parameter in parts:
             reader.error(key, f"{shown(key.text)} is given twice; keep one")
         elif parameter is not None and measured is not None:
-            value, minus, plus = measured
-            parts[parameter] = Reference(name, value, plus, parameter, None if minus == plus else minus)
+            value, minus, plus, last_digit = measured
+            parts[parameter] = Reference(
+                name, value, plus, parameter, None if minus == plus else minus, last_digit
+            )
     if not entries:
         reader.error(node, f"there are no values; write, say, values: {{{names[0]}: 0.299(3)}}")
     if not entries or len(parts) < len(entries):
