@@ -16,7 +16,7 @@ from stavetool import Constraint, Parameter, Table, analyse, combine, load, with
 from stavetool.combiners.tails import significance_of_origin
 from stavetool.report import FORMATS, render
 
-CASES = ROOT / "tests" / "cases"
+CASES, FILES = ROOT / "tests" / "cases", ROOT / "tests" / "files"
 
 
 def sigmas(chi2, dof):
@@ -63,7 +63,7 @@ def test_pulls_mirror(method, draw):
 
 
 def test_pulls_mirror_on_a_kink():
-    table = load(CASES / "faults" / "pull-mirror.yaml")
+    table = load(FILES / "pull-mirror.yaml")
     mirrored = replace(table, values=-table.values, sources=tuple(each.scaled(-1) for each in table.sources))
     mirrored = replace(
         mirrored,
@@ -123,7 +123,7 @@ def test_random_effects_have_their_own_weights_and_group_test():
 
 
 def test_a_reference_that_cannot_be_compared_says_why(table_from):
-    analysis = analyse(load(CASES / "faults" / "sentence-reference.yaml"), "chi2")
+    analysis = analyse(load(FILES / "sentence-reference.yaml"), "chi2")
     assert "Theory cannot be compared: every measurement of q is excluded" in said(analysis)
     table = table_from("reference: -1\nparameters: {mu: {min: 0}}\nmeasurements: [1 ± 1]")
     assert "outside the bounds of mu" in said(analyse(table, "chi2"))
@@ -320,3 +320,16 @@ def test_the_eta_fit_has_a_row_for_each_node():
     rows = analysis.listing("nodes")
     assert sum(row["inputs"] for row in rows) == len(analysis.table.included)
     assert sum(row["chi2"] for row in rows) == approx(analysis.results["chi2"].gof.statistic)
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "unsaid"),
+    [
+        ("agree", "without it 3.1 sigma remain", "the rest agree"),
+        ("bound", "without it the rest agree", "remain"),
+        ("negative-weight", "The inputs agree", "negative"),
+    ],
+)
+def test_sentences_allow_for_a_bound(name, said, unsaid):
+    findings = " ".join(analyse(load(FILES / f"sentence-{name}.yaml"), "chi2").findings)
+    assert said in findings and unsaid not in findings
