@@ -56,11 +56,25 @@ def _looks_local(likelihood: Likelihood, found: Points) -> bool:
     return bool(in_runs or (bad and (little_explained or model.dof < 15)))
 
 
-def _swept(likelihood: Likelihood, bases: list[Floats]) -> Floats:
+def _is_new(likelihood: Likelihood, sweep: Floats, seen: set[bytes]) -> bool:
+    """A long sweep of a lone wave is its periodogram, whatever phase and amplitude it sets out from."""
+    model = likelihood.model
+    if (
+        affordable(likelihood, len(sweep)) == len(sweep)
+        or len(model.predictor.phases(sweep[:1, : model.count])) != 1
+    ):
+        return True
+    shaping = ~model.linear_parameters & (curve_starts.half_turns(model, sweep[:1])[0] == 0)
+    key, count = sweep[:, shaping].astype(np.float32).tobytes(), len(seen)
+    seen.add(key)
+    return len(seen) > count
+
+
+def _swept(likelihood: Likelihood, bases: list[Floats], seen: set[bytes]) -> Floats:
     """The best start of each sweep through these points."""
     most = int(max(10 * BATCH_BUDGET / likelihood.cost, 16))
     sweeps = [sweep for base in bases for sweep in curve_starts.sweeps(likelihood.model, base, most)]
-    if not sweeps:
+    if not (sweeps := [sweep for sweep in sweeps if _is_new(likelihood, sweep, seen)]):
         return np.array(bases)
     theta, score = _scored(likelihood, np.vstack(sweeps))
     parts = np.split(np.arange(len(theta)), np.cumsum([len(sweep) for sweep in sweeps[:-1]]))
@@ -88,6 +102,7 @@ def _bad(q: float, dof: int, misfit: float) -> bool:
 def race_starts(likelihood: Likelihood, start: Floats) -> Points:
     """Race the user's start against scattered ones, with more of them while the fit is bad or improving."""
     model, found, first, idle = likelihood.model, None, None, 0
+    seen: set[bytes] = set()
     # Formulas have no curve to betray a wrong minimum, so a small set of them is always searched well.
     formulas = model.predictor.positions is None
     doubtful = bool(curve_starts.frequencies(model, start))
@@ -105,9 +120,8 @@ def race_starts(likelihood: Likelihood, start: Floats) -> Points:
         chosen = np.concatenate([[0], ranked[:half], ranked[half + starts.spaced(drawn // 4, half)]])
         entrants = [leader[None], theta[chosen]]
         if found is not None and (doubtful or first != 0):
-            entrants.append(
-                _swept(likelihood, [start, curve_starts.revived(model, found[:1]), *found.theta[:3]])
-            )
+            bases = [start, curve_starts.revived(model, found[:1]), *found.theta[:3]]
+            entrants.append(_swept(likelihood, bases, seen))
         if found is not None and formulas:
             signs = np.vstack([curve_starts.other_signs(model, base) for base in (start, leader)])
             tried = descend(likelihood, signs, iterations=SIGN_STEPS)
