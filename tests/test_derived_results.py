@@ -266,3 +266,9 @@ def test_a_ratio_near_its_pole_has_fiellers_interval(tmp_path, method, shift, a,
     expected = [low, high] if abs(b) > 0.1 else [-np.inf, low, high, np.inf]
     found = np.ravel(combine(load(path), method).parameters["R"].intervals) - shift
     assert found == approx(expected, rel=1e-3)
+
+
+def test_the_interval_of_a_root_ends_at_zero(table_from):
+    table = table_from("derived: {m: sqrt(m2)}\nmeasurements:\n  - {quantity: m2, value: 0.05, error: 0.2}\n")
+    ((low, high),) = combine(table, "chi2").parameters["m"].intervals
+    assert low >= 0 and (low, high) == approx((0, 0.5), abs=1e-4)

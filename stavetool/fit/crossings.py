@@ -134,7 +134,9 @@ def crossings(
         ends[walks[unended]] = bound[walks[unended]]
         # At the edge of what a function or a relation allows, the last point inside is the end.
         walled = ~(done | unended) & (high - low < PRECISION**2 * low + 1e-15 * np.abs(base[walks]))
-        ends[walks[walled]], points[walks[walled]] = (base[walks] + sign * low)[walled], within[walks[walled]]
+        if len(last := walks[walled]):
+            points[last] = within[last]
+            ends[last] = quantities.pick(points.theta[last], indices[last])[0]
         walks = walks[~(done | unended | walled)]
     points[np.isinf(ends)] = within[np.isinf(ends)]
     return ends, points
