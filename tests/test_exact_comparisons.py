@@ -171,3 +171,22 @@ def test_an_exact_value_that_a_relation_rules_out_has_no_significance(run, metho
     analysis = run(TWO + rule + "\nreference: {parameter: a, value: 1.2}", method)
     assert analysis.results[method].details["reference_significance"] is None
     assert any("rule it out" in each for each in analysis.findings)
+
+
+def test_the_last_bin_is_calibrated_like_an_exact_reference_for_the_sum(run):
+    def document(bins):
+        rows = spectra(B=(OF_B, B))["measurements"][bins]
+        others = ["0.370(5)", "0.435(20)", "0.235(3)"]
+        return {
+            "sources": {"unfolding": {"r": 0.3, "common_scale": True}},  # else its parts depend on the bins
+            "groups": {"B": {"covariance": {"unfolding": B[bins, bins].tolist()}}},
+            "measurements": [
+                *rows,
+                *({"quantity": q, "value": v} for q, v in zip(BINS, others, strict=True)),
+            ],
+        }
+
+    total = {"derived": {"total": "low + middle + high"}, "reference": {"parameter": "total", "value": 1}}
+    expected = sigmas(run(document(slice(1, 3)) | total, "gvm"), "reference")
+    found = sigmas(run(document(slice(3)), "gvm", exclude=["B1"]), "excluded")
+    assert found == pytest.approx(expected, abs=0.05)  # each has its own toys

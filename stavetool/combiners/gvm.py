@@ -24,6 +24,7 @@ from stavetool.fit.self_consistency import best_fit
 from stavetool.likelihood.distributions import chi2_log_tail, goodness
 from stavetool.likelihood.gamma_variance import MILD_NU
 from stavetool.likelihood.objective import Likelihood
+from stavetool.model.implied import spaces
 from stavetool.model.model import Model
 from stavetool.options import Options
 from stavetool.results import Column, GoodnessOfFit, Listing, Result
@@ -42,6 +43,21 @@ def _equivalent(toys: Toys, observed: float, options: Options) -> importance.Cal
     return importance.Calibrated(observed * factor, 0.0, 0)
 
 
+def _off_relation(local: Linearisation, narrower: Model, row: int) -> Floats:
+    """(1, row): how the residuals may move without the relation that the last bin of a spectrum brings."""
+    wider, count = local.model, narrower.count
+    null, jacobian = wider.nulls[:, row] @ wider.nulls, local.jacobian[:count]
+    normals = narrower.violations(narrower.inward(wider.outward(local.theta))[None])[1][0, :, :count]
+    sizes = np.maximum(np.abs(jacobian).max(1), 1e-300)
+    normals = normals * wider.unit / narrower.unit / sizes
+    moves = spaces(normals / np.abs(normals).max(1, keepdims=True, initial=1e-300))[1].T @ (
+        jacobian / sizes[:, None]
+    )
+    move = moves @ null @ moves
+    move[row] -= move @ null / null[row]
+    return np.asarray(move[None] / np.linalg.norm(move))
+
+
 def tension_of_row(
     wider: Model, rows: Indices, without: float, options: Options, home: Floats, narrower: Model
 ) -> float:
@@ -50,13 +66,14 @@ def tension_of_row(
     detach = np.equal.outer(rows, np.arange(wider.rows)).astype(float)
     blocks = wider.symmetrised.covariance.blocks
     # The rows may change the parts. A spectrum's last bin only brings a relation, and cannot be detached.
-    if np.isin(blocks, blocks[rows]).sum() > len(rows) and len(wider.nulls) <= len(narrower.nulls):
+    last_bin = len(wider.nulls) > len(narrower.nulls)
+    if np.isin(blocks, blocks[rows]).sum() > len(rows) and not last_bin:
         without = quickest_search(Likelihood(wider, True, DETACHED * detach.sum(0)), home=home).q
     rise = max(tied.q - without, 0)
     if tied.likelihood.parts:
-        rise = _equivalent(
-            toys_at(Linearisation(tied.likelihood, tied.best), more=detach), rise, options
-        ).value
+        local = Linearisation(tied.likelihood, tied.best)
+        more = _off_relation(local, narrower, int(rows[0])) if last_bin else detach
+        rise = _equivalent(toys_at(local, more=more), rise, options).value
     return sigmas_of(rise, len(rows))
 
 
