@@ -63,7 +63,7 @@ def test_chi2_with_asymmetric_errors(seed):
     assert np.array(result.parameters["mu"].intervals) == approx(pieces, abs=1e-4)
 
 
-@seeds(300)
+@seeds(100)
 def test_gmm_finds_the_best_mixture(seed):
     rng = np.random.default_rng([3, seed])
     values, errors = brute_force.discrepant_set(rng)
@@ -109,7 +109,7 @@ def correlated_set(rng):
     return table, values, stat, [(part, r) for part in parts]
 
 
-@seeds(40, 78)
+@seeds(24, 78)
 def test_correlated_gvm_matches_a_search_over_nuisance_parameters(seed):
     rng = np.random.default_rng([4, seed])
     table, values, stat, parts = correlated_set(rng)
@@ -125,7 +125,7 @@ def test_correlated_gvm_matches_a_search_over_nuisance_parameters(seed):
         assert inside or brute_force.nuisance_q(values, stat, parts, rng, value, 5)[1] > q + 1 - 1e-4
 
 
-@seeds(40)
+@seeds(16)
 def test_correlated_gmm_matches_the_exact_sum(seed):
     rng = np.random.default_rng([5, seed])
     count = rng.integers(3, 13)

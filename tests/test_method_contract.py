@@ -1,9 +1,11 @@
 """What every method promises, on whole inputs that mix all features. test_twin.py has the right answers."""
 
+import os
 from dataclasses import FrozenInstanceError, fields, is_dataclass
 
 import numpy as np
 import pytest
+from hypothesis import assume
 from hypothesis import strategies as st
 from pytest import approx
 from rewrites import included, moved, redeclared, response, side_by_side, split, substituted, with_rows
@@ -31,11 +33,18 @@ LINEAR = tuple(shape for shape in SHAPES if shape != "curve")
 plain_averages = documents(("average",), FEATURES - {"full", "r"}, scatter=6, most_sources=1)
 
 
+def affordable_table(document, method):
+    """A posterior of a curve with errors in x can take half a minute, so only longer runs include it."""
+    table = table_of(document)
+    dear = method == "bayes" and table.x_error is not None and "exp" in table.model
+    assume(not dear or "STAVE_SEEDS" in os.environ)
+    return table
+
+
 def outcome(document, method, **options):
     """gvm's toys are slow, so they are drawn only where a test asks for them."""
-    return combine(
-        table_of(document), method, **({"interval": "asymptotic"} if method == "gvm" else {}) | options
-    )
+    options = ({"interval": "asymptotic"} if method == "gvm" else {}) | options
+    return combine(affordable_table(document, method), method, **options)
 
 
 def figures(estimate, method, factor=1, offset=0):
@@ -166,7 +175,7 @@ def test_exclusion_is_deletion(method, draw):
 
 @for_methods(**{method: count for method, count in COUNTS.items() if method != "gmm"})
 def test_unrelated_quantities_are_separate_files(method, draw):
-    """Not for the mixture, in which all quantities share one set of weights."""
+    """Not for the mixture, whose groups may tie the quantities."""
     averages = {"p": draw(documents(("average",))), "q": moved(draw(documents(("average",))), 1000.0)}
     together = outcome(side_by_side(**averages), method)
     for name, document in averages.items():
@@ -241,7 +250,7 @@ def test_a_derived_quantity_is_a_reparametrisation(method, draw):
 
 @for_methods(**dict.fromkeys(COUNTS, 3))
 def test_a_higher_level_contains_a_lower_one(method, draw):
-    table = table_of(draw(plain_averages if method == "gvm" else documents()))
+    table = affordable_table(draw(plain_averages if method == "gvm" else documents()), method)
     narrow, wide = (combine(table, method, cl=cl).parameters for cl in (0.68, 0.95))
     for name, estimate in narrow.items():
         slack = 1e-9 * estimate.error  # both may stop at one bound

@@ -22,6 +22,7 @@ ITERATIONS = 600
 PATIENCE = 40  # scaled steps can stall far from the reference, so after this many come plain ones
 # A step may assume this share of the reweighted curvature. Any share above a half is sure to go downhill.
 LEAST_CURVATURE = 0.55
+NO_SLOPE = 1e-12  # of the steepest direction
 
 
 class ReducedForm:
@@ -53,7 +54,10 @@ class ReducedForm:
     @cached_property
     def to_given(self) -> Floats:
         """y · design = (y @ to_given) · the design as it was given."""
-        return np.asarray(np.linalg.inv(self.given @ self.solved_design.T))
+        matrix = self.given @ self.solved_design.T
+        # A parameter without slope, such as a term in quadrature at 0, then has a huge error and not none.
+        flat = ~matrix.any(1) * NO_SLOPE * (np.abs(matrix).max() or 1)
+        return np.asarray(np.linalg.inv(matrix + np.diag(flat)))
 
     def unit_gradients(self, gradients: Floats) -> Floats:
         """Those of (quantity, direction) along the first given directions, along the orthonormal ones."""
