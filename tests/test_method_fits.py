@@ -289,7 +289,7 @@ def test_predictions_do_not_depend_on_where_x_starts(model, method):
     y = X + NOISE + 4 * (np.arange(10) == 2)
     near, far = (
         stavetool.analyse(points(y, model, x=X + year, error=1, r=0.3), method, predict=[year + 3.0])
-        .listings[-1]
+        .listings[0]
         .rows[0][-1]
         for year in (0, 2020)
     )
