@@ -23,6 +23,7 @@ from stavetool.results import Analysis
 from stavetool.studies.analysis import analyse
 from stavetool.table import Table
 
+_SHOWN_DETAILS = ("interval", "reference_significance")
 _NOT_CSV = (".npy", ".npz", ".json", ".yaml", ".yml", ".xlsx", ".tsv")
 
 
@@ -98,7 +99,11 @@ def _lightened(entry: Analysis | Failure) -> Analysis | Failure:
     """Without what no report shows, so that a large batch stays small."""
     if isinstance(entry, Failure):
         return entry
-    results = {name: replace(result, inference=None, samples=None) for name, result in entry.results.items()}
+    results = {}
+    for name, result in entry.results.items():
+        # Other details are for JSON alone, and gmm would draw toys to work them out.
+        details = {key: result.details[key] for key in _SHOWN_DETAILS if key in result.details}
+        results[name] = replace(result, inference=None, samples=None, details=details)
     return replace(entry, results=results)
 
 
