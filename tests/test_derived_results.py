@@ -272,3 +272,13 @@ def test_the_interval_of_a_root_ends_at_zero(table_from):
     table = table_from("derived: {m: sqrt(m2)}\nmeasurements:\n  - {quantity: m2, value: 0.05, error: 0.2}\n")
     ((low, high),) = combine(table, "chi2").parameters["m"].intervals
     assert low >= 0 and (low, high) == approx((0, 0.5), abs=1e-4)
+
+
+def test_a_posterior_under_a_relation_needs_no_least_squares_fit(table_from):
+    table = table_from(
+        "relations: [a + b + c = 1]\nderived: {rest: b + c}\n"
+        "parameters: {b: {prior: {normal: [0.3, 0.1]}}}\n"
+        "measurements:\n  - {quantity: a, value: 0.6, error: 0.02}\n"
+    )
+    rest = combine(table, "bayes").parameters["rest"]
+    assert (rest.value, rest.error) == approx((0.4, 0.02), abs=0.08 * 0.02)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -134,7 +135,8 @@ def run(work: Workspace, method: str) -> Result:
         raise FitError(f"the fit broke down numerically ({error}); try other starts, or bounds") from error
     result = result if isinstance(result.inference, Inference) else _completed(work, result)
     if work.table.derived and result.inference and result.inference.model.relations:
-        result = with_constants(work.least_squares, result)
+        with suppress(StaveError):  # χ² has no fit where only priors determine a parameter
+            result = with_constants(work.least_squares, result)
     if work.table.reference:
         sigmas = abs(comparison_of(work, result).sigmas)
         compared = {"reference_significance": None if math.isnan(sigmas) else sigmas}
